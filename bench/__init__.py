@@ -1,0 +1,1 @@
+"""Benchmarks of fastgd against its peers. Run them with `python -m bench`."""
