@@ -48,7 +48,9 @@ class Track:
         return Entry(fit, lambda ours: objective(problem, ours.coef_, ours.intercept_))
 
     def leaders(self, race, field, gap) -> dict[str, Entry]:
-        present = {peer.name: peer for peer in field if not self.search.reason_to_skip(peer)}
+        present = {
+            peer.name: peer for peer in field if not peers.reason_to_skip(peer, self.problem)
+        }
         arrivals = [a for a in self.search.arrivals(race, gap).items() if a[0] in present]
         return {
             name: Entry(
@@ -68,7 +70,7 @@ class Track:
 
     def standing(self, race, peer, gap) -> str:
         """How a peer fared in the search."""
-        if reason := self.search.reason_to_skip(peer):
+        if reason := peers.reason_to_skip(peer, self.problem):
             return f"skipped: {reason}"
         if trial := self.search.arrivals(race, gap).get(peer.name):
             return _cell(trial["seconds"], self.search.gap(trial["objective"]))
@@ -90,7 +92,7 @@ def track(request, quick):
 
 def bench_full_batch_race(track, in_turn, record, benchmark, quick):
     field = peers.solvers(track.problem)[: 3 if quick else None]
-    track.search.run("solvers", field, GAPS, longest=120)
+    track.search.run("solvers", field, GAPS, longest=3 * peers.time_limit(track.problem))
     entries = {"defaults": track.ours(), "tol=1e-3": track.ours(tol=1e-3)}
     leaders = {gap: track.leaders("solvers", field, gap) for gap in GAPS}
     entries |= {(name, gap): entry for gap in GAPS for name, entry in leaders[gap].items()}
@@ -114,9 +116,7 @@ def bench_full_batch_race(track, in_turn, record, benchmark, quick):
 def bench_stochastic_race(track, in_turn, record, quick):
     problem, gap, methods = track.problem, 1e-3, ("minibatch", "sgd")
     field = peers.stochastic_solvers(problem)
-    track.search.run(
-        "stochastic", field, (gap,), 0.5 if quick else peers.stochastic_budget(problem)
-    )
+    track.search.run("stochastic", field, (gap,), 0.5 if quick else peers.time_limit(problem))
     leaders = track.leaders("stochastic", field, gap)
     entries = {(method, gap): track.ours(method=method, tol=gap) for method in methods}
     entries |= {method: track.ours(method=method) for method in methods}

@@ -4,6 +4,7 @@ import os
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from importlib import import_module
+from importlib.util import find_spec
 from itertools import product
 
 import numpy as np
@@ -92,7 +93,9 @@ class Fitter:
 
 def solvers(problem: Problem) -> list[Peer]:
     """Every peer that applies. The first is a reliable one, fit to find the optimum."""
-    peers = [*_scikit_learn(problem), *_intelex(problem), *_glum(problem), *_cyanure(problem)]
+    # Likely leaders come early, since the leader's time sets the budget of the rest.
+    first, *others = _scikit_learn(problem)
+    peers = [first, *_glum(problem), *_intelex(problem), *others, *_cyanure(problem)]
     if problem.l1_ratio:
         peers.insert(int(problem.kind == "linear"), _skglm(problem))
     if problem.X.dtype == np.float32:
@@ -106,12 +109,20 @@ def stochastic_solvers(problem: Problem) -> list[Peer]:
     return peers + [peer for peer in _scikit_learn(problem) if peer.name.endswith(("sag", "saga"))]
 
 
-def stochastic_budget(problem: Problem) -> float:
+def reason_to_skip(peer: Peer, problem: Problem) -> str | None:
+    if not find_spec(peer.module.partition(".")[0]):
+        return "not installed"
+    if peer.needs_hessian and _unknowns(problem) > LARGEST_HESSIAN:
+        return "its Hessian is too large"
+    return None
+
+
+def time_limit(problem: Problem) -> float:
     """The seconds that a stochastic peer may take, in proportion to the work of an epoch."""
     return min(max(1e-7 * problem.X.size * _scores(problem), 3), 40)
 
 
-def unknowns(problem: Problem) -> int:
+def _unknowns(problem: Problem) -> int:
     return problem.X.shape[1] * _scores(problem)
 
 
@@ -162,12 +173,12 @@ def _scikit_learn(problem: Problem) -> Iterator[Peer]:
         if model == "PoissonRegressor":
             yield from [newton, others[1]]
             return
-        yield from [newton, *others] if unknowns(problem) <= 2000 else [*others, newton]
+        yield from [newton, *others] if _unknowns(problem) <= 2000 else [*others, newton]
     if problem.kind == "logistic":
         # liblinear penalises the intercept. Scaling it up trades that error against speed.
         duals = [False] if problem.l1_ratio else [False, True]
         for dual, scaling in product(duals, (1, 10, 100)):
-            if dual and (scaling == 100 or dense and unknowns(problem) < len(problem.y)):
+            if dual and (scaling == 100 or dense and _unknowns(problem) < len(problem.y)):
                 continue
             options = {"dual": dual, "intercept_scaling": scaling, "random_state": 0}
             note = f"{' dual' * dual}, intercept x{scaling}"

@@ -6,12 +6,12 @@ budgets and draw the curves: every ratio comes from a fresh run.
 
 import json
 import math
-from importlib.util import find_spec
 
 import joblib
 
 from bench import RESULTS
-from bench.peers import LARGEST_HESSIAN, TOLERANCES, Peer, solvers, unknowns
+from bench.optimum import solve_tightly
+from bench.peers import TOLERANCES, Peer, reason_to_skip
 from bench.problems import Problem, constant_objective
 from bench.worker import Worker
 
@@ -63,38 +63,23 @@ class Search:
     def run(self, race: str, peers: list[Peer], gaps: tuple[float, ...], longest: float):
         """Search for those peers that have not been tried yet. No fit exceeds `longest` seconds."""
         tried = self.trials.setdefault(race, {})
+        if self.optimum == math.inf:
+            self.observe(solve_tightly(self.problem))
+            self.save()
         with Worker(self.problem) as worker:
-            if self.optimum == math.inf:
-                self._solve_tightly(worker)
             for peer in peers:
-                if peer.name not in tried and not self.reason_to_skip(peer):
+                if peer.name not in tried and not reason_to_skip(peer, self.problem):
                     leader = self._leading_time(race, min(gaps))
                     budget = min(max(PATIENCE * leader, SHORTEST_BUDGET), longest)
                     tried[peer.name] = []
                     self._tune(worker, race, peer, gaps, budget)
                     self.save()
 
-    def reason_to_skip(self, peer: Peer) -> str | None:
-        if not find_spec(peer.module.partition(".")[0]):
-            return "not installed"
-        if peer.needs_hessian and unknowns(self.problem) > LARGEST_HESSIAN:
-            return "its Hessian is too large"
-        return None
-
     def _reached(self, trial, gap):
         return "objective" in trial and self.gap(trial["objective"]) <= gap
 
     def _leading_time(self, race, gap):
         return min(map(_seconds, self.arrivals(race, gap).values()), default=math.inf)
-
-    def _solve_tightly(self, worker):
-        peer = next(peer for peer in solvers(self.problem) if not self.reason_to_skip(peer))
-        tolerance = 1e-8 if self.problem.kind == "softmax" else 1e-10
-        outcome = worker.fit(peer, peer.variants()[0] | {"effort": tolerance}, budget=1800)
-        if "failure" in outcome:
-            raise RuntimeError(f"The tight solve by {peer.name} failed: {outcome['failure']}")
-        self.observe(outcome["objective"])
-        self.save()
 
     def _tune(self, worker, race, peer, gaps, budget):
         trials, last_rung = self.trials[race][peer.name], len(peer.efforts) - 1
