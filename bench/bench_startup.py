@@ -26,11 +26,15 @@ y = (X[:, 0] + rng.standard_normal(1000) > 0).astype(float)
     "model", choices(["LinearRegression", "LogisticRegression"], quick=["LogisticRegression"])
 )
 def bench_startup(model, tmp_path, in_turn, record):
+    # Both sides get cached bytecode, as they have after an install by pip.
+    common = os.environ | {"PYTHONDONTWRITEBYTECODE": "", "PYTHONPYCACHEPREFIX": str(tmp_path)}
+
     def run(module, cache):
         command = [sys.executable, "-c", SCRIPT.format(module=module, model=model)]
-        environment = os.environ | {"NUMBA_CACHE_DIR": str(cache)}
+        environment = common | {"NUMBA_CACHE_DIR": str(cache)}
         return stopwatch(lambda: subprocess.run(command, env=environment, check=True))
 
+    run("sklearn.linear_model", tmp_path)
     run("fastgd", tmp_path / "warm")
     seconds = in_turn(
         {
