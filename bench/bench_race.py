@@ -1,18 +1,18 @@
 """The race: seconds to come within a gap of the optimum, on raw data."""
 
 import math
-from functools import partial
 
 import pytest
 
 from bench import peers
 from bench.cases import choices, model
-from bench.problems import PROBLEMS, objective
+from bench.problems import PROBLEMS, UNUSUAL, objective
 from bench.report import duration
 from bench.search import Search, setting
 from bench.timing import stopwatch
 
 GAPS = (1e-6, 1e-3)
+RACES = {"solvers": (GAPS, 3), "stochastic": ((1e-3,), 1)}  # gaps, and multiple of the time limit
 CLOSE = 1.3  # a runner-up within this factor of the leader is timed again too
 
 
@@ -33,8 +33,13 @@ class Entry:
 class Track:
     """One problem, with the entries of fastgd and of the leading peers."""
 
-    def __init__(self, name, problem):
+    def __init__(self, name, problem, quick):
         self.name, self.problem = name, problem
+        self.fields = {
+            "solvers": peers.solvers(problem)[: 3 if quick else None],
+            "stochastic": peers.stochastic_solvers(problem),
+        }
+        self._time_limit = 0.5 if quick else peers.time_limit(problem)
         self.search = Search(name, problem)
         self._fitter = peers.Fitter(problem)
 
@@ -47,17 +52,21 @@ class Track:
 
         return Entry(fit, lambda ours: objective(problem, ours.coef_, ours.intercept_))
 
-    def leaders(self, race, field, gap) -> dict[str, Entry]:
-        present = {
-            peer.name: peer for peer in field if not peers.reason_to_skip(peer, self.problem)
-        }
-        arrivals = [a for a in self.search.arrivals(race, gap).items() if a[0] in present]
+    def leaders(self, races, gap) -> dict[str, Entry]:
+        """The fastest peer to `gap` and a close runner-up, after searching if need be."""
+        arrivals = []
+        for race in races:
+            gaps, patience = RACES[race]
+            self.search.run(race, self.fields[race], gaps, patience * self._time_limit)
+            trials = self.search.arrivals(race, gap)
+            for peer in self.fields[race]:
+                if peer.name in trials and not peers.reason_to_skip(peer, self.problem):
+                    arrivals.append((peer, trials[peer.name]))
+        arrivals.sort(key=lambda arrival: arrival[1]["seconds"])
+        fitter = self._fitter
         return {
-            name: Entry(
-                self._fitter.prepare(present[name], setting(present[name], trial)),
-                self._fitter.objective,
-            )
-            for name, trial in arrivals[:2]
+            peer.name: Entry(fitter.prepare(peer, setting(peer, trial)), fitter.objective)
+            for peer, trial in reversed(arrivals[:2])  # SAG and SAGA run in both races
             if trial["seconds"] <= CLOSE * arrivals[0][1]["seconds"]
         }
 
@@ -87,14 +96,12 @@ def track(request, quick):
         problem = build(scale=0.03) if quick else build()
     except (ImportError, FileNotFoundError) as error:
         pytest.skip(f"no data for {request.param}: {error}")
-    return Track(request.param, problem)
+    return Track(request.param, problem, quick)
 
 
-def bench_full_batch_race(track, in_turn, record, benchmark, quick):
-    field = peers.solvers(track.problem)[: 3 if quick else None]
-    track.search.run("solvers", field, GAPS, longest=3 * peers.time_limit(track.problem))
+def bench_full_batch_race(track, in_turn, record, benchmark):
     entries = {"defaults": track.ours(), "tol=1e-3": track.ours(tol=1e-3)}
-    leaders = {gap: track.leaders("solvers", field, gap) for gap in GAPS}
+    leaders = {gap: track.leaders(RACES, gap) for gap in GAPS}
     entries |= {(name, gap): entry for gap in GAPS for name, entry in leaders[gap].items()}
     results = track.run(in_turn, entries)
 
@@ -103,27 +110,25 @@ def bench_full_batch_race(track, in_turn, record, benchmark, quick):
         row = {"problem": track.name, "fastest peer": name, "its time": _cell(*rival)}
         row |= {f"fastgd, {key}": _cell(*results[key]) for key in settings}
         row |= {f"speed-up, {key}": _speedup(results[key], rival, gap) for key in settings}
-        record(f"Race to a {_power(gap)} gap", row)
-    _record_search(record, track, "solvers", field, GAPS)
+        record(f"Race to a {_power(gap)} gap" + ", unusual tables" * (track.name in UNUSUAL), row)
+    _record_search(record, track, "solvers")
 
     curve = [results["defaults"], results["tol=1e-3"]]
     for early in (track.ours(tol=1e-1), track.ours(tol=1e-2)):
         curve.append((early(), track.search.gap(early.objective())))
-    curves = {"fastgd": curve} | track.search.curves("solvers", min(GAPS))
+    curves = {"fastgd": curve} | track.search.curves(min(GAPS))
     benchmark.extra_info["curves"] = track.name, curves
 
 
-def bench_stochastic_race(track, in_turn, record, quick):
-    problem, gap, methods = track.problem, 1e-3, ("minibatch", "sgd")
-    field = peers.stochastic_solvers(problem)
-    track.search.run("stochastic", field, (gap,), 0.5 if quick else peers.time_limit(problem))
-    leaders = track.leaders("stochastic", field, gap)
+def bench_stochastic_race(track, in_turn, record):
+    gap, methods = 1e-3, ("minibatch", "sgd")
+    leaders = track.leaders(["stochastic"], gap)
     entries = {(method, gap): track.ours(method=method, tol=gap) for method in methods}
     entries |= {method: track.ours(method=method) for method in methods}
     results = track.run(in_turn, entries | leaders)
 
     name, rival = _winner({name: results[name] for name in leaders})
-    if not field:
+    if not track.fields["stochastic"]:
         name = "none has this loss"
     for method in methods:
         row = {"problem": track.name, "best stochastic peer": name, "its time": _cell(*rival)}
@@ -131,13 +136,12 @@ def bench_stochastic_race(track, in_turn, record, quick):
         row["fastgd, tol=1e-3"] = _cell(*results[method, gap])
         row["speed-up, tol=1e-3"] = _speedup(results[method, gap], rival, gap)
         record(f"Stochastic race to a 1e-3 gap, {method}", row)
-    _record_search(record, track, "stochastic", field, (gap,))
+    _record_search(record, track, "stochastic")
 
 
-def _record_search(record, track, race, field, gaps):
-    for peer in field:
-        standing = partial(track.standing, race, peer)
-        row = {f"to {_power(gap)}": standing(gap) for gap in gaps}
+def _record_search(record, track, race):
+    for peer in track.fields[race]:
+        row = {f"to {_power(gap)}": track.standing(race, peer, gap) for gap in RACES[race][0]}
         record(f"Peer search, {race}", {"problem": track.name, "peer": peer.name} | row)
 
 

@@ -52,13 +52,15 @@ class Search:
                 best[name] = min(arrived, key=_seconds)
         return dict(sorted(best.items(), key=lambda item: item[1]["seconds"]))
 
-    def curves(self, race: str, gap: float) -> dict[str, list[tuple[float, float]]]:
-        """Seconds and gap of every finished trial, by peer, those that reach `gap` first."""
-        tried = self.trials[race]
-        return {
-            name: [(t["seconds"], self.gap(t["objective"])) for t in tried[name] if "seconds" in t]
-            for name in self.arrivals(race, gap) | tried
-        }
+    def curves(self, gap: float) -> dict[str, list[tuple[float, float]]]:
+        """Seconds and gap of every finished trial, by peer, the first to reach `gap` first."""
+        points = {name: [] for race in sorted(self.trials) for name in self.arrivals(race, gap)}
+        for tried in self.trials.values():
+            for name, trials in tried.items():
+                finished = [t for t in trials if t.get("objective", math.inf) < math.inf]
+                points.setdefault(name, [])
+                points[name] += [(t["seconds"], self.gap(t["objective"])) for t in finished]
+        return points
 
     def run(self, race: str, peers: list[Peer], gaps: tuple[float, ...], longest: float):
         """Search for those peers that have not been tried yet. No fit exceeds `longest` seconds."""
