@@ -1,0 +1,176 @@
+"""The one place that sets Numba's flags and cache policy, and leans on its internals.
+
+A *part* is a `NamedTuple` with plain methods: its class picks the machine code and its fields
+are run-time values. A *kernel* is a loop over parts, compiled once per combination of them.
+"""
+
+import contextlib
+import functools
+import hashlib
+import inspect
+import threading
+from collections.abc import Callable
+from pathlib import Path
+from types import FunctionType
+from typing import Any, TypeVar
+
+import numba
+import numpy as np
+from llvmlite import binding
+from numba import types
+from numba.extending import overload, overload_method
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+# Without the runtime (`_nrt`) a kernel cannot allocate, and threads share no reference counts.
+# Of the fast-math flags only `contract` is safe everywhere: `reassoc` would undo the exact
+# range reductions in `exp` and `log`, and the rest delete NaN checks.
+_FLAGS = {"fastmath": {"contract"}, "error_model": "numpy", "_nrt": False, "no_cfunc_wrapper": True}
+_INLINE_FLAGS = {**_FLAGS, "forceinline": True}
+
+_methods: set[str] = set()
+_compile_lock = threading.Lock()
+
+
+def inline(function: F) -> F:
+    """Let kernels call `function`, which stays callable from Python."""
+    return compiled_as(function)(function)
+
+
+def reduction(function: F) -> F:
+    """As `inline`, but sums may be reordered so that they vectorise."""
+    flags = {**_INLINE_FLAGS, "fastmath": {"contract", "reassoc", "nsz"}}
+    overload(function, jit_options=flags, strict=False)(lambda *args: function)
+    return function
+
+
+def compiled_as(body: Callable[..., Any]) -> Callable[[F], F]:
+    """Make kernels run `body` where they call the decorated Python function."""
+
+    def register(function: F) -> F:
+        overload(function, jit_options=_INLINE_FLAGS, strict=False)(lambda *args: body)
+        return function
+
+    return register
+
+
+def expose_method(name: str, default: Callable[..., Any] | None = None) -> None:
+    """Let kernels call method `name` of any part; parts that lack it run `default`."""
+    if name in _methods:
+        return
+    _methods.add(name)
+
+    def choose_body(self: Any, *args: Any) -> Any:
+        body = getattr(self.instance_class, name, default)
+        return body if inspect.isfunction(body) else None
+
+    overload_method(types.BaseNamedTuple, name, jit_options=_INLINE_FLAGS, strict=False)(
+        choose_body
+    )
+
+
+def part(cls: F) -> F:
+    """Let kernels call the public methods of a `NamedTuple` class."""
+    for name, member in vars(cls).items():
+        if inspect.isfunction(member) and not name.startswith("_"):
+            expose_method(name)
+    return cls
+
+
+@functools.cache
+def cpu_features() -> str:
+    """The instruction sets that kernels are compiled for, in LLVM's notation."""
+    chosen = numba.config.CPU_FEATURES  # type: ignore[attr-defined]
+    if chosen is not None:
+        return str(chosen)
+    try:
+        return str(binding.get_host_cpu_features().flatten())
+    except RuntimeError:  # LLVM cannot tell on some Arm systems
+        return ""
+
+
+def kernel(function: F) -> F:
+    """Compile `function` on first use per combination of argument types, and cache it on disk.
+
+    Arrays must be C-contiguous. Read-only and writable arrays share one compilation.
+    """
+    entry_points: dict[Any, Callable[..., Any]] = {}
+
+    @functools.wraps(function)
+    def call(*args: Any) -> Any:
+        key = _describe(args)
+        entry_point = entry_points.get(key)
+        if entry_point is None:
+            with _compile_lock:
+                if key not in entry_points:
+                    entry_points[key] = _compile(function, key)
+            entry_point = entry_points[key]
+        return entry_point(*args)
+
+    return call  # type: ignore[return-value]
+
+
+def _describe(values: tuple[Any, ...]) -> tuple[Any, ...]:
+    """A dispatch key. Numba's own goes by bare class name, and mixes up redefined classes."""
+    key: list[Any] = [type(values)]
+    for value in values:
+        if isinstance(value, np.ndarray):
+            if not value.flags.c_contiguous:
+                raise TypeError("kernels take C-contiguous arrays only")
+            key.append((value.dtype, value.ndim))
+        elif isinstance(value, tuple):
+            key.append(_describe(value))
+        else:
+            key.append(type(value))
+    return tuple(key)
+
+
+def _numba_type(key: Any) -> Any:
+    if isinstance(key, type):
+        return numba.typeof(key())
+    if isinstance(key[0], np.dtype):
+        return types.Array(numba.from_dtype(key[0]), key[1], "C")
+    return types.BaseTuple.from_types([_numba_type(field) for field in key[1:]], key[0])
+
+
+def _is_built_in(key: Any) -> bool:
+    if isinstance(key, tuple):
+        return all(map(_is_built_in, key))
+    return not isinstance(key, type) or key.__module__.split(".")[0] in ("fastgd", "builtins", "numpy")
+
+
+@functools.cache
+def _source_digest() -> str:
+    """Numba checks only a kernel's own file, and would run stale code after a part is edited."""
+    root = Path(__file__).parent
+    sources = [root / "jit.py", *root.glob("parts/*.py"), *root.glob("kernels/*.py")]
+    return hashlib.sha256(b"".join(path.read_bytes() for path in sorted(sources))).hexdigest()
+
+
+def _compile(function: Any, key: tuple[Any, ...]) -> Any:
+    signature = tuple(_numba_type(field) for field in key[1:])
+    # A name, and so an index file, per combination: processes that fill one index at the same
+    # time can otherwise pair a signature with another's machine code.
+    config: Any = numba.config
+    identity = (_source_digest(), key, config.CPU_NAME, cpu_features(), config.BOUNDSCHECK)
+    named = FunctionType(function.__code__, function.__globals__)
+    named.__qualname__ = f"{function.__name__}_{hashlib.sha256(repr(identity).encode()).hexdigest()[:20]}"
+
+    # A user's class stays out of the cache, whose index is unpickled by other programs.
+    if _is_built_in(key):
+        # No writable folder, a full disk or a damaged file: the cache is only a speed-up.
+        # A real compile error is raised again below.
+        with contextlib.suppress(Exception):
+            cached = numba.njit(cache=True, nogil=True, **_FLAGS)(named)
+            with contextlib.suppress(Exception):
+                return _entry_point(cached, signature)
+            cached.recompile()  # empties the damaged index
+            return _entry_point(cached, signature)
+    return _entry_point(numba.njit(nogil=True, **_FLAGS)(named), signature)
+
+
+def _entry_point(dispatcher: Any, signature: tuple[Any, ...]) -> Any:
+    # The partial keeps the dispatcher, which owns the machine code, alive.
+    entry_point: Any = functools.partial(dispatcher.compile(signature))
+    entry_point.dispatcher = dispatcher
+    return entry_point
