@@ -32,6 +32,12 @@ _methods: set[str] = set()
 _compile_lock = threading.Lock()
 
 
+def _like(model: Callable[..., Any], chooser: Any) -> Any:
+    """Numba reads an overload's parameters from the function that chooses its body."""
+    chooser.__signature__ = inspect.signature(model)
+    return chooser
+
+
 def inline(function: F) -> F:
     """Let kernels call `function`, which stays callable from Python."""
     return compiled_as(function)(function)
@@ -40,7 +46,7 @@ def inline(function: F) -> F:
 def reduction(function: F) -> F:
     """As `inline`, but sums may be reordered so that they vectorise."""
     flags = {**_INLINE_FLAGS, "fastmath": {"contract", "reassoc", "nsz"}}
-    overload(function, jit_options=flags, strict=False)(lambda *args: function)
+    overload(function, jit_options=flags, strict=False)(_like(function, lambda *args: function))
     return function
 
 
@@ -48,24 +54,24 @@ def compiled_as(body: Callable[..., Any]) -> Callable[[F], F]:
     """Make kernels run `body` where they call the decorated Python function."""
 
     def register(function: F) -> F:
-        overload(function, jit_options=_INLINE_FLAGS, strict=False)(lambda *args: body)
+        overload(function, jit_options=_INLINE_FLAGS, strict=False)(_like(body, lambda *args: body))
         return function
 
     return register
 
 
-def expose_method(name: str, default: Callable[..., Any] | None = None) -> None:
-    """Let kernels call method `name` of any part; parts that lack it run `default`."""
+def expose_method(name: str, method: Callable[..., Any], is_default: bool = False) -> None:
+    """Let kernels call `name`, with `method`'s parameters, on any part (that lacks it, too)."""
     if name in _methods:
         return
     _methods.add(name)
 
     def choose_body(self: Any, *args: Any) -> Any:
-        body = getattr(self.instance_class, name, default)
+        body = getattr(self.instance_class, name, method if is_default else None)
         return body if inspect.isfunction(body) else None
 
     overload_method(types.BaseNamedTuple, name, jit_options=_INLINE_FLAGS, strict=False)(
-        choose_body
+        _like(method, choose_body)
     )
 
 
@@ -73,7 +79,7 @@ def part(cls: F) -> F:
     """Let kernels call the public methods of a `NamedTuple` class."""
     for name, member in vars(cls).items():
         if inspect.isfunction(member) and not name.startswith("_"):
-            expose_method(name)
+            expose_method(name, member)
     return cls
 
 
@@ -174,3 +180,8 @@ def _entry_point(dispatcher: Any, signature: tuple[Any, ...]) -> Any:
     entry_point: Any = functools.partial(dispatcher.compile(signature))
     entry_point.dispatcher = dispatcher
     return entry_point
+
+
+def with_runtime(function: F) -> F:
+    """Compile a wrapper of a user's Numba function, which may allocate, for kernels to call."""
+    return numba.njit(_nrt=True, forceinline=True, no_cfunc_wrapper=True)(function)  # type: ignore[call-overload]
