@@ -18,7 +18,7 @@ from bench.timing import stopwatch
 os.environ.setdefault("SKLEARNEX_PREVIEW", "1")  # turns on scikit-learn-intelex's newton-cg
 
 # Ladders of effort, from least to most.
-TOLERANCES = tuple(10 ** (-k / 4) for k in range(-8, 57))
+TOLERANCES = tuple(10 ** (-k / 4) for k in range(-20, 57))
 EPOCHS = tuple(sorted({round(2 ** (k / 3)) for k in range(40)}))
 DIRECT = (1e-10,)
 

@@ -92,20 +92,28 @@ class Search:
             trials.append(outcome | {"variant": variant, "rung": rung})
             return trials[-1]
 
-        # Climb until the peer arrives or runs out of time, dropping its weaker variants.
-        variants = peer.variants()
+        def climb(rungs):
+            """Until the peer arrives or runs out of time, dropping its weaker variants."""
+            variants = peer.variants()
+            for rung in rungs:
+                finished = [trial for v in variants if "objective" in (trial := attempt(v, rung))]
+                if not finished or any(self._reached(trial, min(gaps)) for trial in finished):
+                    break
+                variants = [trial["variant"] for trial in _survivors(peer, finished)]
+
         first = TOLERANCES.index(1e-2) if peer.efforts == TOLERANCES else 0
-        for rung in [*range(first, last_rung, STRIDE), last_rung]:
-            finished = [trial for v in variants if "objective" in (trial := attempt(v, rung))]
-            if not finished or any(self._reached(trial, min(gaps)) for trial in finished):
-                break
-            variants = [trial["variant"] for trial in _survivors(peer, finished)]
+        climb([*range(first, last_rung, STRIDE), last_rung])
+        if not any("objective" in trial for trial in trials):
+            # Some tolerances apply to a sum over the rows, and are tight even at 1e-2.
+            climb(range(0, first, STRIDE))
+        furthest = max((t["rung"] for t in trials if "objective" in t), default=-1)
+        stopped = min((t["rung"] for t in trials if t["rung"] > furthest), default=furthest)
 
         for gap in sorted(gaps):
             # Bisect the last step, unless the peer is too slow or too far away to take the lead.
             leader = self._leading_time(race, gap)
             arrived = [trial for trial in trials if self._reached(trial, gap)]
-            high = min(t["rung"] for t in arrived) if arrived else rung
+            high = min(t["rung"] for t in arrived) if arrived else stopped
             short = [t for t in trials if t["rung"] < high and "objective" in t]
             low = max((t["rung"] for t in short), default=-1)
             below = [t for t in short if t["rung"] == low]

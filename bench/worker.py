@@ -1,5 +1,6 @@
 """Fits in a child process, so that one which overruns its time budget can be ended."""
 
+import logging
 import multiprocessing
 import os
 import pickle
@@ -64,6 +65,7 @@ class Worker:
 
 def _serve(path, pipe):
     warnings.simplefilter("ignore")
+    logging.disable()
     os.dup2(os.open(os.devnull, os.O_WRONLY), 1)  # some solvers print from C
     with open(path, "rb") as file:
         problem = pickle.load(file)
