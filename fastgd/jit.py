@@ -18,7 +18,7 @@ import numba
 import numpy as np
 from llvmlite import binding
 from numba import types
-from numba.extending import overload, overload_method
+from numba.extending import models, overload, overload_method, register_model
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -67,10 +67,11 @@ def expose_method(name: str, method: Callable[..., Any], is_default: bool = Fals
     _methods.add(name)
 
     def choose_body(self: Any, *args: Any) -> Any:
-        body = getattr(self.instance_class, name, method if is_default else None)
+        body = getattr(getattr(self, "instance_class", None), name, method if is_default else None)
         return body if inspect.isfunction(body) else None
 
-    overload_method(types.BaseNamedTuple, name, jit_options=_INLINE_FLAGS, strict=False)(
+    # On the base of all tuples, so that a field of the same name, in anyone's code, comes first.
+    overload_method(types.BaseTuple, name, jit_options=_INLINE_FLAGS, strict=False)(
         _like(method, choose_body)
     )
 
@@ -131,18 +132,34 @@ def _describe(values: tuple[Any, ...]) -> tuple[Any, ...]:
     return tuple(key)
 
 
+class _FieldlessPart(types.NamedTuple):
+    """Numba drops `self` from a method call when its type is false, as an empty tuple's is."""
+
+    def __bool__(self) -> bool:
+        return True
+
+
+register_model(_FieldlessPart)(models.TupleModel)
+
+
 def _numba_type(key: Any) -> Any:
     if isinstance(key, type):
         return numba.typeof(key())
     if isinstance(key[0], np.dtype):
         return types.Array(numba.from_dtype(key[0]), key[1], "C")
+    if len(key) == 1:
+        return _FieldlessPart((), key[0])
     return types.BaseTuple.from_types([_numba_type(field) for field in key[1:]], key[0])
 
 
 def _is_built_in(key: Any) -> bool:
     if isinstance(key, tuple):
         return all(map(_is_built_in, key))
-    return not isinstance(key, type) or key.__module__.split(".")[0] in ("fastgd", "builtins", "numpy")
+    return not isinstance(key, type) or key.__module__.split(".")[0] in (
+        "fastgd",
+        "builtins",
+        "numpy",
+    )
 
 
 @functools.cache
@@ -160,7 +177,9 @@ def _compile(function: Any, key: tuple[Any, ...]) -> Any:
     config: Any = numba.config
     identity = (_source_digest(), key, config.CPU_NAME, cpu_features(), config.BOUNDSCHECK)
     named = FunctionType(function.__code__, function.__globals__)
-    named.__qualname__ = f"{function.__name__}_{hashlib.sha256(repr(identity).encode()).hexdigest()[:20]}"
+    named.__qualname__ = (
+        f"{function.__name__}_{hashlib.sha256(repr(identity).encode()).hexdigest()[:20]}"
+    )
 
     # A user's class stays out of the cache, whose index is unpickled by other programs.
     if _is_built_in(key):

@@ -5,6 +5,7 @@ approximation. Optional members, read from Python:
 
 - `start(mean)`: the best constant score for targets of that mean (default: 0)
 - `quadratic`: the curvature is a constant, so it is measured once
+- `rough_curvature`: it is only an approximation, which measured gradients must correct
 - `needs_separation`: the loss falls for ever as right answers grow more confident
 
 Binary targets are -1 and +1. Losses with several scores per row are in `multiclass`.
@@ -38,7 +39,7 @@ def _curvature_by_differences(self, y, z):  # type: ignore[no-untyped-def]
     return max((slope_above - slope_below) / (2 * step), floor)
 
 
-expose_method("curvature", default=_curvature_by_differences)
+expose_method("curvature", _curvature_by_differences, is_default=True)
 
 
 @part
@@ -65,6 +66,7 @@ class Huber(NamedTuple):
     """r² / 2 for a residual r within `delta`, and linear beyond."""
 
     delta: float = 1.35
+    rough_curvature = True  # type: ignore[misc]
 
     def value(self, y: float, z: float) -> float:
         inner = min(abs(z - y), self.delta)

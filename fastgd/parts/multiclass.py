@@ -20,7 +20,7 @@ def _derive_one_score(self: Any, work: Any, count: int, curved: bool) -> None:
             work.curvatures[0, t] = self.curvature(y, z)
 
 
-expose_method("derive", default=_derive_one_score)
+expose_method("derive", _derive_one_score, is_default=True)
 
 
 @part

@@ -92,7 +92,9 @@ class Adam(NamedTuple):
         return rate * mean_correction * state[0, j] / (root + self.eps)
 
 
-RULES = {rule.__name__.lower(): rule for rule in (Plain, Momentum, Nesterov, AdaGrad, RMSProp, Adam)}
+RULES = {
+    rule.__name__.lower(): rule for rule in (Plain, Momentum, Nesterov, AdaGrad, RMSProp, Adam)
+}
 
 
 def as_rule(update: Any) -> Any:

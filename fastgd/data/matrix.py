@@ -1,0 +1,167 @@
+"""X as the kernels see it: its layout, its chunks, and buffers arranged to suit it.
+
+Outside the kernels, parameters are one array `theta[column, output]` with the intercepts last.
+"""
+
+import math
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from fastgd.data.threads import Threads
+from fastgd.kernels.blocks import Parameters, Work
+from fastgd.kernels.layouts import Columns, Rows, Sparse, SparseOutputs
+from fastgd.kernels.rows import Probabilities, count_entries, gather_rows, score_rows
+from fastgd.kernels.simd import PAD
+
+_BLOCK_BYTES = 16 << 10  # read twice, so it has to stay in the first-level cache
+_COLUMN_BLOCK_BYTES = 256 << 10  # each column needs a run of some length: second-level cache
+_PREFETCH_BYTES = 4 << 10
+_ROW_OVERHEAD = 8  # a row's loss costs about as much as this many entries
+_SMALLEST_CHUNK, _LARGEST_CHUNK = 1 << 18, 1 << 22  # entries: repay a hand-over, allow Ctrl-C
+
+
+def padded(length: int) -> int:
+    return -(-length // PAD) * PAD
+
+
+def aligned_zeros(*shape: int) -> np.ndarray:
+    """Zeros that start on a cache line, so that no vector straddles two."""
+    size = math.prod(shape)
+    spacious = np.zeros(size + PAD)
+    skip = -spacious.__array_interface__["data"][0] % 64 // 8
+    return spacious[skip : skip + size].reshape(shape)
+
+
+def pad(vector: np.ndarray) -> np.ndarray:
+    out = aligned_zeros(padded(len(vector)))
+    out[: len(vector)] = vector
+    return out
+
+
+class Matrix:
+    """A checked float array in one block of memory, or CSR matrix, used where it lies."""
+
+    def __init__(self, X: Any, n_outputs: int) -> None:
+        self.X, self.n_outputs = X, n_outputs
+        self.n_rows, self.n_columns = X.shape
+        self.is_sparse = sparse.issparse(X)
+        self.by_column = not self.is_sparse and not X.flags.c_contiguous
+        self.row_entries = X.nnz / self.n_rows if self.is_sparse else self.n_columns
+        # Several outputs share the wait for memory, and on sparse rows the vectors too.
+        self.row_cost = (self.row_entries + _ROW_OVERHEAD) * (1 + (n_outputs - 1) / 3)
+        self._column_major_coef = self.is_sparse and n_outputs > 1
+        if self.is_sparse:
+            self.row_cost *= 4  # a gather and a scatter against two vector lanes
+            unsigned = [part.view(f"u{part.itemsize}") for part in (X.indices, X.indptr)]
+            self._layout: Any = Sparse(X.data, *unsigned)
+        else:
+            self._layout = Columns(X.T) if self.by_column else Rows(X)
+
+    def layout(self) -> Any:
+        """The layout for one thread's use."""
+        if self._column_major_coef:
+            return SparseOutputs(*self._layout, aligned_zeros(1, padded(self.n_outputs)))
+        return self._layout
+
+    def zeros(self) -> Parameters:
+        if self._column_major_coef:
+            shape, width = (self.n_columns, padded(self.n_outputs)), padded(self.n_outputs)
+        else:
+            shape, width = (self.n_outputs, padded(self.n_columns)), self.n_outputs
+        size = shape[0] * shape[1]
+        flat = aligned_zeros(size + width)
+        return Parameters(flat, flat[:size].reshape(shape), flat[size:])
+
+    def coefficients(self, coef: np.ndarray) -> np.ndarray:
+        """A `[column, output]` view of coefficients in the layout's arrangement."""
+        return (coef if self._column_major_coef else coef.T)[: self.n_columns, : self.n_outputs]
+
+    def pack(self, theta: np.ndarray) -> Parameters:
+        parameters = self.zeros()
+        self.coefficients(parameters.coef)[:] = theta[:-1]
+        parameters.intercept[: self.n_outputs] = theta[-1]
+        return parameters
+
+    def unpack(self, parameters: Parameters) -> np.ndarray:
+        theta = np.empty((self.n_columns + 1, self.n_outputs))
+        theta[:-1] = self.coefficients(parameters.coef)
+        theta[-1] = parameters.intercept[: self.n_outputs]
+        return theta
+
+    def work(self, size: int | None = None) -> Work:
+        row_bytes = int(self.row_entries * self.X.dtype.itemsize) + 1
+        if self.is_sparse:
+            natural, ahead = 64, 8
+        elif self.by_column:
+            natural = ahead = min(max(_COLUMN_BLOCK_BYTES // row_bytes // 64 * 64, 128), 256)
+        else:
+            natural = min(max(_BLOCK_BYTES // row_bytes // 32 * 32, 8), 128)
+            ahead = max(natural, _PREFETCH_BYTES // row_bytes)
+        size = size or natural
+        space = aligned_zeros(5 + 3 * self.n_outputs, padded(size))
+        return Work(size, ahead, *space[:5], *space[5:].reshape(3, self.n_outputs, -1))
+
+    def chunks(self, count: int) -> list[tuple[int, int]]:
+        """Ranges that share out `count` rows. The shape alone fixes them, and so every sum."""
+        cost = count * self.row_cost
+        # Each chunk clears and adds a whole gradient, which has to be small beside its rows.
+        smallest = max(_SMALLEST_CHUNK, 32 * self.n_columns * self.n_outputs)
+        n_chunks = 1
+        while n_chunks < 4 and cost >= 2 * n_chunks * smallest * n_chunks:
+            n_chunks *= 2
+        largest = max(_LARGEST_CHUNK * (4 if self.is_sparse else 1), 4 * smallest)
+        n_chunks *= math.ceil(cost / n_chunks / largest)
+        size = padded(-(-count // n_chunks))
+        return [(start, min(start + size, count)) for start in range(0, count, size)]
+
+    def scores(
+        self, coef: np.ndarray, intercept: Any, n_jobs: int | None, as_probabilities: bool
+    ) -> tuple[np.ndarray, bool]:
+        """X @ coef + intercept, or its softmax, and whether all the scores are finite."""
+        parameters = self.zeros()
+        self.coefficients(parameters.coef)[:] = coef
+        parameters.intercept[: self.n_outputs] = intercept
+        out = np.empty((self.n_rows, max(self.n_outputs, 1 + as_probabilities)))
+        link = Probabilities() if as_probabilities else None
+        with Threads(n_jobs) as threads:
+            sums = threads.map(
+                lambda span: score_rows(
+                    self.layout(), None, *span, parameters, self.work(), link, out
+                ),
+                self.chunks(self.n_rows),
+            )
+        return out, math.isfinite(sum(sums))
+
+    def scores_of(self, rows: np.ndarray, parameters: Parameters) -> np.ndarray:
+        out = np.empty((len(rows), self.n_outputs))
+        score_rows(self.layout(), rows, 0, len(rows), parameters, self.work(), None, out)
+        return out
+
+    def column_counts(self, threads: Threads) -> np.ndarray:
+        """Stored entries per column of a sparse X."""
+        X, counts = self.X, np.zeros(self.n_columns)
+
+        def count(span: tuple[int, int]) -> np.ndarray:
+            found = np.zeros(self.n_columns)
+            count_entries(self._layout, *span, found)
+            return found
+
+        threads.fold(count, self.chunks(X.shape[0]), counts.__iadd__)
+        return counts
+
+    def gather(self, rows: np.ndarray, centre: np.ndarray, factors: np.ndarray) -> np.ndarray:
+        """factors * [X[rows] - centre, 1], dense and in float64."""
+        out = np.empty((len(rows), self.n_columns + 1))
+        gather_rows(self._layout, rows, centre, factors, out)
+        return out
+
+    def squared_norms(self) -> np.ndarray:
+        if self.is_sparse:
+            return np.asarray(self.X.multiply(self.X).sum(axis=1, dtype=np.float64)).ravel()
+        return np.einsum("ij,ij->i", self.X, self.X, dtype=np.float64)
+
+    def take(self, rows: np.ndarray) -> Any:
+        """A copy of some rows in the same layout, so that nothing new is compiled for it."""
+        return self.X.T.take(rows, axis=1).T if self.by_column else self.X[rows]

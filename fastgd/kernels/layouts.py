@@ -1,0 +1,236 @@
+"""Row layouts: how a loop reads X, whichever way it is stored.
+
+Every layout works on a `Block` of rows, with per-row values held as `[output, t]`:
+
+- `add_scores`: scores[k, t] += row t . coefficients of output k
+- `accumulate`: out[output k] += sum over t of factors[k, t] * row t
+- `accumulate_squares`: the same for squared deviations from `centre`
+- `add_norms`: out[t] += sum over j of scales[j] * (x[t, j] - centre[j])²
+- `copy_rows`: out[t] = the rows, dense
+
+Dense layouts hold coefficients as `[output, column]`, sparse ones as `[column, output]`: each
+keeps together what it reads together. Sparse layouts visit stored entries only.
+"""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from fastgd.jit import inline, part
+from fastgd.kernels.simd import (
+    Lines,
+    add_dots,
+    add_line,
+    add_weighted,
+    dot_line,
+    prefetch,
+    row_at,
+)
+
+
+class Block(NamedTuple):
+    """Rows `order[first : first + count]`; those `ahead` places later are prefetched."""
+
+    order: Any
+    first: int
+    count: int  # type: ignore[assignment]
+    ahead: int
+
+
+@part
+class Rows(NamedTuple):
+    """A C-ordered array."""
+
+    values: Any
+
+    def lines(self, block: Block) -> Lines:
+        width = self.values.shape[1]
+        return Lines(self.values, block.order, block.first, block.count, 0, width, block.ahead, 0)
+
+    def add_scores(self, block: Block, coef: Any, scores: Any) -> None:
+        for k in range(len(scores)):
+            add_dots(self.lines(block), coef[k], scores[k], None, None)
+
+    def accumulate(self, block: Block, factors: Any, out: Any) -> None:
+        for k in range(len(factors)):
+            add_weighted(self.lines(block), factors[k], out[k], None, None)
+
+    def accumulate_squares(self, block: Block, factors: Any, centre: Any, out: Any) -> None:
+        for k in range(len(factors)):
+            add_weighted(self.lines(block), factors[k], out[k], centre, None)
+
+    def add_norms(self, block: Block, centre: Any, scales: Any, out: Any) -> None:
+        add_dots(self.lines(block), scales, out, centre, None)
+
+    def copy_rows(self, rows: Any, out: Any) -> None:
+        width = self.values.shape[1]
+        for t in range(len(rows)):
+            for j in range(0, min(width + 7, 128), 8):
+                prefetch(self.values, row_at(rows, t + 8) * width + j)
+            row = np.uint64(rows[t])
+            for j in range(width):
+                out[t, j] = self.values[row, j]
+
+    def dot_row(self, block: Block, coef: Any) -> float:
+        return dot_line(self.lines(block), coef)
+
+    def add_row(self, block: Block, factor: float, coef: Any) -> None:
+        add_line(self.lines(block), factor, coef)
+
+
+@part
+class Columns(NamedTuple):
+    """An F-ordered array, held as its transpose. The two vector routines swap roles."""
+
+    values: Any
+
+    def lines(self, block: Block) -> Lines:
+        width = len(self.values)
+        return Lines(self.values, None, 0, width, block.first, block.count, 0, block.ahead)
+
+    def add_scores(self, block: Block, coef: Any, scores: Any) -> None:
+        for k in range(len(scores)):
+            add_weighted(self.lines(block), coef[k], scores[k], None, None)
+
+    def accumulate(self, block: Block, factors: Any, out: Any) -> None:
+        for k in range(len(factors)):
+            add_dots(self.lines(block), factors[k], out[k], None, None)
+
+    def accumulate_squares(self, block: Block, factors: Any, centre: Any, out: Any) -> None:
+        for k in range(len(factors)):
+            add_dots(self.lines(block), factors[k], out[k], None, centre)
+
+    def add_norms(self, block: Block, centre: Any, scales: Any, out: Any) -> None:
+        add_weighted(self.lines(block), scales, out, None, centre)
+
+    def copy_rows(self, rows: Any, out: Any) -> None:
+        for first in range(0, len(rows), 32):  # a tile of `out` stays in cache
+            for j in range(len(self.values)):
+                for t in range(first, min(first + 32, len(rows))):
+                    out[t, j] = self.values[j, np.uint64(rows[t])]
+
+
+@inline
+def entries(X: Any, block: Block, t: int) -> tuple[Any, Any]:
+    """Where a sparse row's entries start and stop. Unsigned, to skip negative-index fix-ups."""
+    row = np.uint64(row_at(block.order, block.first + t))
+    return np.uint64(X.indptr[row]), np.uint64(X.indptr[row + np.uint64(1)])
+
+
+@inline
+def _prefetch_entries(X: Any, block: Block, t: int) -> None:
+    if block.order is not None:  # rows in order are left to the hardware
+        prefetch(X.indptr, row_at(block.order, block.first + t + 2 * block.ahead))
+        start, stop = entries(X, block, t + block.ahead)
+        for p in range(np.int64(start), min(np.int64(stop) + 7, np.int64(start) + 256), 8):
+            prefetch(X.data, p)
+            prefetch(X.indices, p)
+
+
+@inline
+def _sparse_dot(X: Any, block: Block, t: int, coef: Any) -> float:
+    _prefetch_entries(X, block, t)
+    p, stop = entries(X, block, t)
+    one, even, odd = np.uint64(1), 0.0, 0.0
+    while p + one < stop:  # two sums halve the chain of dependent additions
+        even += X.data[p] * coef[X.indices[p]]
+        odd += X.data[p + one] * coef[X.indices[p + one]]
+        p += one + one
+    if p < stop:
+        even += X.data[p] * coef[X.indices[p]]
+    return even + odd
+
+
+@inline
+def _sparse_add(X: Any, block: Block, t: int, factor: float, out: Any) -> None:
+    start, stop = entries(X, block, t)
+    for p in range(start, stop):
+        out[X.indices[p]] += factor * X.data[p]
+
+
+@part
+class Sparse(NamedTuple):
+    """CSR with unsigned indices, in any order and perhaps repeated, for one output."""
+
+    data: Any
+    indices: Any
+    indptr: Any
+
+    def add_scores(self, block: Block, coef: Any, scores: Any) -> None:
+        for t in range(block.count):
+            scores[0, t] += _sparse_dot(self, block, t, coef[0])
+
+    def accumulate(self, block: Block, factors: Any, out: Any) -> None:
+        for t in range(block.count):
+            _sparse_add(self, block, t, factors[0, t], out[0])
+
+    def accumulate_squares(self, block: Block, factors: Any, centre: Any, out: Any) -> None:
+        for t in range(block.count):
+            start, stop = entries(self, block, t)
+            for p in range(start, stop):
+                out[0, self.indices[p]] += factors[0, t] * self.data[p] * self.data[p]
+
+    def add_norms(self, block: Block, centre: Any, scales: Any, out: Any) -> None:
+        for t in range(block.count):
+            start, stop = entries(self, block, t)
+            total = 0.0
+            for p in range(start, stop):
+                deviation = self.data[p] - centre[self.indices[p]]
+                total += scales[self.indices[p]] * deviation * deviation
+            out[t] += total
+
+    def copy_rows(self, rows: Any, out: Any) -> None:
+        block = Block(rows, 0, len(rows), 8)
+        for t in range(len(rows)):
+            _prefetch_entries(self, block, t)
+            for j in range(out.shape[1]):
+                out[t, j] = 0.0
+            _sparse_add(self, block, t, 1.0, out[t])
+
+    def dot_row(self, block: Block, coef: Any) -> float:
+        return _sparse_dot(self, block, 0, coef)
+
+    def add_row(self, block: Block, factor: float, coef: Any) -> None:
+        _sparse_add(self, block, 0, factor, coef)
+
+
+@inline
+def _scatter(X: Any, block: Block, factors: Any, out: Any, squared: bool) -> None:
+    across = Lines(X.outputs, None, 0, 1, 0, len(factors), 0, 0)
+    for t in range(block.count):
+        for k in range(len(factors)):
+            X.outputs[0, k] = factors[k, t]
+        start, stop = entries(X, block, t)
+        for p in range(start, stop):
+            x = np.float64(X.data[p])
+            add_line(across, x * x if squared else x, out[X.indices[p]])
+
+
+@part
+class SparseOutputs(NamedTuple):
+    """CSR for several outputs: each entry is a vector operation across them."""
+
+    data: Any
+    indices: Any
+    indptr: Any
+    outputs: Any  # scratch for one row's outputs, 1 x padded
+
+    def add_scores(self, block: Block, coef: Any, scores: Any) -> None:
+        for t in range(block.count):
+            _prefetch_entries(self, block, t)
+            start, stop = entries(self, block, t)
+            for k in range(self.outputs.shape[1]):
+                self.outputs[0, k] = 0.0
+            first, count = np.int64(start), np.int64(stop - start)
+            touched = Lines(coef, self.indices, first, count, 0, len(scores), 16, 0)
+            add_weighted(touched, self.data[first:], self.outputs, None, None)
+            for k in range(len(scores)):
+                scores[k, t] += self.outputs[0, k]
+
+    def accumulate(self, block: Block, factors: Any, out: Any) -> None:
+        _scatter(self, block, factors, out, False)
+
+    def accumulate_squares(self, block: Block, factors: Any, centre: Any, out: Any) -> None:
+        _scatter(self, block, factors, out, True)
+
+    add_norms = Sparse.add_norms  # type: ignore[misc]

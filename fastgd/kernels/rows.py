@@ -1,0 +1,78 @@
+"""Loops that read rows without a loss: to score them, copy them or count their entries."""
+
+from typing import Any, NamedTuple
+
+from fastgd.jit import kernel, part
+from fastgd.kernels.blocks import Parameters, Work, score_block, total
+from fastgd.kernels.layouts import Block
+from fastgd.parts.elementary import exp
+
+
+@part
+class Probabilities(NamedTuple):
+    """The softmax of the scores. A lone score is the second class's, against zero."""
+
+    def write(self, work: Work, count: int, out: Any) -> None:
+        n_outputs, top, sums = len(work.scores), work.spare, work.totals
+        for t in range(count):
+            top[t] = work.scores[0, t] if n_outputs > 1 else max(work.scores[0, t], 0.0)
+            sums[t] = 0.0
+        for k in range(1, n_outputs):
+            for t in range(count):
+                top[t] = max(top[t], work.scores[k, t])
+        for k in range(n_outputs):
+            for t in range(count):
+                work.slopes[k, t] = exp(work.scores[k, t] - top[t])
+                sums[t] += work.slopes[k, t]
+        if n_outputs == 1:
+            for t in range(count):
+                first = exp(-top[t])
+                sums[t] += first
+                out[t, 0] = first / sums[t]
+        for k in range(n_outputs):
+            for t in range(count):
+                out[t, k + (n_outputs == 1)] = work.slopes[k, t] / sums[t]
+
+
+@kernel
+def score_rows(
+    X: Any,
+    order: Any,
+    start: int,
+    stop: int,
+    parameters: Parameters,
+    work: Work,
+    link: Any,
+    out: Any,
+) -> float:
+    """out[p] = the scores of row order[p], through `link` if there is one. Returns their sum."""
+    score_sum = 0.0
+    for first in range(start, stop, work.size):
+        block = Block(order, first, min(work.size, stop - first), work.ahead)
+        score_block(X, block, parameters, work.scores)
+        for k in range(len(work.scores)):
+            score_sum += total(work.scores[k], block.count)
+            if link is None:
+                for t in range(block.count):
+                    out[first + t, k] = work.scores[k, t]
+        if link is not None:
+            link.write(work, block.count, out[first:])
+    return score_sum
+
+
+@kernel
+def gather_rows(X: Any, rows: Any, centre: Any, factors: Any, out: Any) -> None:
+    """out[t] = factors[t] * [row rows[t] - centre, 1]."""
+    X.copy_rows(rows, out)
+    for t in range(len(rows)):
+        factor = factors[t]
+        for j in range(len(centre)):
+            out[t, j] = factor * (out[t, j] - centre[j])
+        out[t, len(centre)] = factor
+
+
+@kernel
+def count_entries(X: Any, start: int, stop: int, out: Any) -> None:
+    """Add to each column the entries that sparse rows start to stop store in it."""
+    for p in range(X.indptr[start], X.indptr[stop]):
+        out[X.indices[p]] += 1.0

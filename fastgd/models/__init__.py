@@ -1,0 +1,1 @@
+"""The scikit-learn-style models: they check input, choose a loss and hold the results."""

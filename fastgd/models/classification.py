@@ -1,0 +1,143 @@
+"""Models for class labels."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from scipy import special
+from sklearn.base import ClassifierMixin
+
+from fastgd.models.base import Epoch, LinearModel
+from fastgd.models.custom import check_loss
+from fastgd.models.docstrings import documented
+from fastgd.models.labels import codes_for, encode_labels, weigh_classes
+from fastgd.parts import losses
+from fastgd.parts.multiclass import OneVsRest, Softmax
+
+
+class Classifier(ClassifierMixin, LinearModel):
+    class_weight: Any
+
+    def __init__(
+        self,
+        *,
+        method: str = "batch",
+        learning_rate: Any = "auto",
+        update: Any = "plain",
+        batch_size: int = 256,
+        sampling: str = "shuffle",
+        max_iter: int = 1000,
+        tol: float | str | None = "auto",
+        target_loss: float | None = None,
+        alpha: float | None = None,
+        l1_ratio: float = 0.0,
+        fit_intercept: bool = True,
+        class_weight: Any = None,
+        n_iter_no_change: int = 5,
+        n_jobs: int | None = None,
+        random_state: Any = None,
+        warm_start: bool = False,
+        verbose: bool = False,
+        callback: Callable[[Epoch], Any] | None = None,
+    ) -> None:
+        self._keep(locals())
+
+    def decision_function(self, X: Any) -> np.ndarray:
+        """The raw scores: one per row for two classes, else one per row and class."""
+        scores = self._scores(X)
+        return scores[:, 0] if scores.shape[1] == 1 else scores
+
+    def predict(self, X: Any) -> np.ndarray:
+        """The class with the highest score, for each row of X."""
+        scores = self.decision_function(X)
+        return self.classes_.take(scores > 0 if scores.ndim == 1 else scores.argmax(axis=1))
+
+    def _binary_loss(self) -> Any:
+        raise NotImplementedError
+
+    def _multiclass_loss(self) -> Any:
+        return OneVsRest(self._binary_loss())
+
+    def _encode(self, y: np.ndarray, weights: Any) -> tuple[np.ndarray, Any, Any, int]:
+        self.classes_, codes = encode_labels(y)
+        weights = weigh_classes(self.class_weight, self.classes_, codes, weights)
+        if len(self.classes_) == 2:
+            return codes, weights, self._binary_loss(), 1
+        return codes, weights, self._multiclass_loss(), len(self.classes_)
+
+    def _encode_held_out(self, y: np.ndarray) -> np.ndarray:
+        known = np.isin(y, self.classes_)
+        if not known.all():
+            raise ValueError(f"y_val has the label {y[known.argmin()]!r}, which y does not have.")
+        return codes_for(y, self.classes_)
+
+    def _split(self, theta: np.ndarray) -> tuple[np.ndarray, Any]:
+        return theta[:-1].T.copy(), theta[-1].copy()
+
+
+@documented(classifier=True)
+class LogisticRegression(Classifier):
+    """Logistic regression; softmax for three or more classes."""
+
+    def predict_proba(self, X: Any) -> np.ndarray:
+        """The probability of each class, in the order of `classes_`, for each row of X."""
+        return self._scores(X, as_probabilities=True)
+
+    def predict_log_proba(self, X: Any) -> np.ndarray:
+        """The logarithm of `predict_proba`, finite even where that rounds to zero."""
+        scores = self._scores(X)
+        if scores.shape[1] == 1:
+            return special.log_expit(scores * [-1.0, 1.0])
+        return special.log_softmax(scores, axis=1)
+
+    def _binary_loss(self) -> Any:
+        return losses.Logistic()
+
+    def _multiclass_loss(self) -> Any:
+        return Softmax()
+
+
+@documented(classifier=True)
+class LinearSVC(Classifier):
+    """A linear support vector classifier with squared hinge loss, one class against the rest."""
+
+    def _binary_loss(self) -> Any:
+        return losses.SquaredHinge()
+
+
+@documented(
+    "loss : NamedTuple, optional\n    With `value(y, z)` and `slope(y, z)` for y of -1 or +1. The default is log loss.",
+    classifier=True,
+)
+class CustomClassifier(Classifier):
+    """A classifier with your own binary loss, one class against the rest."""
+
+    loss: Any
+
+    def __init__(
+        self,
+        *,
+        loss: Any = None,
+        method: str = "batch",
+        learning_rate: Any = "auto",
+        update: Any = "plain",
+        batch_size: int = 256,
+        sampling: str = "shuffle",
+        max_iter: int = 1000,
+        tol: float | str | None = "auto",
+        target_loss: float | None = None,
+        alpha: float | None = None,
+        l1_ratio: float = 0.0,
+        fit_intercept: bool = True,
+        class_weight: Any = None,
+        n_iter_no_change: int = 5,
+        n_jobs: int | None = None,
+        random_state: Any = None,
+        warm_start: bool = False,
+        verbose: bool = False,
+        callback: Callable[[Epoch], Any] | None = None,
+    ) -> None:
+        self._keep(locals())
+
+    def _binary_loss(self) -> Any:
+        return losses.Logistic() if self.loss is None else check_loss(self.loss)

@@ -1,0 +1,192 @@
+"""Models for a numeric target."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from sklearn.base import RegressorMixin
+from sklearn.metrics import d2_tweedie_score
+
+from fastgd.models.base import Epoch, LinearModel
+from fastgd.models.custom import check_loss
+from fastgd.models.docstrings import documented
+from fastgd.models.inputs import as_floats
+from fastgd.models.settings import require_number
+from fastgd.parts import losses
+
+
+class Regressor(RegressorMixin, LinearModel):
+    def predict(self, X: Any) -> np.ndarray:
+        """The predicted target for each row of X."""
+        return self._scores(X)[:, 0]
+
+    def _loss(self) -> Any:
+        raise NotImplementedError
+
+    def _check_targets(self, y: np.ndarray, name: str) -> np.ndarray:
+        return as_floats(y, name)
+
+    def _encode(self, y: np.ndarray, weights: Any) -> tuple[np.ndarray, Any, Any, int]:
+        loss = self._loss()
+        return self._check_targets(y, "y"), weights, loss, 1
+
+    def _encode_held_out(self, y: np.ndarray) -> np.ndarray:
+        return self._check_targets(y, "y_val")
+
+    def _split(self, theta: np.ndarray) -> tuple[np.ndarray, Any]:
+        return theta[:-1, 0].copy(), theta[-1, 0]
+
+
+@documented()
+class LinearRegression(Regressor):
+    """Least squares; with `alpha`, ridge, lasso or elastic net."""
+
+    def _loss(self) -> Any:
+        return losses.Squared()
+
+
+@documented("delta : float, default=1.35\n    Where the loss turns linear, in the units of y.")
+class HuberRegression(Regressor):
+    """Regression that resists outliers: squared loss for small residuals, linear for large."""
+
+    delta: float
+
+    def __init__(
+        self,
+        *,
+        delta: float = 1.35,
+        method: str = "batch",
+        learning_rate: Any = "auto",
+        update: Any = "plain",
+        batch_size: int = 256,
+        sampling: str = "shuffle",
+        max_iter: int = 1000,
+        tol: float | str | None = "auto",
+        target_loss: float | None = None,
+        alpha: float | None = 0.0,
+        l1_ratio: float = 0.0,
+        fit_intercept: bool = True,
+        n_iter_no_change: int = 5,
+        n_jobs: int | None = None,
+        random_state: Any = None,
+        warm_start: bool = False,
+        verbose: bool = False,
+        callback: Callable[[Epoch], Any] | None = None,
+    ) -> None:
+        self._keep(locals())
+
+    def _loss(self) -> Any:
+        require_number("delta", self.delta, 0, above=True)
+        return losses.Huber(float(self.delta))
+
+
+class LogLinkRegressor(Regressor):
+    power: float
+
+    def predict(self, X: Any) -> np.ndarray:
+        """The predicted mean for each row of X."""
+        scores = super().predict(X)
+        return np.exp(scores, out=scores)
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """D², the share of the deviance that the model explains."""
+        return d2_tweedie_score(y, self.predict(X), sample_weight=sample_weight, power=self.power)
+
+    def _loss(self) -> Any:
+        require_number("power", self.power, 1, 2)
+        ends = {1.0: losses.Poisson(), 2.0: losses.Gamma()}
+        return ends.get(self.power, losses.Tweedie(float(self.power)))
+
+    def _check_targets(self, y: np.ndarray, name: str) -> np.ndarray:
+        y = as_floats(y, name)
+        row = y.argmin()
+        if y[row] < 0 or (y[row] == 0 and self.power == 2):
+            allowed = "positive" if self.power == 2 else "non-negative"
+            raise ValueError(
+                f"{name} must be {allowed} for {type(self).__name__} (power {self.power:g}), "
+                f"but it is {y[row]:g} at row {row} (counting from 0)."
+            )
+        return y
+
+    def _encode(self, y: np.ndarray, weights: Any) -> tuple[np.ndarray, Any, Any, int]:
+        encoded = super()._encode(y, weights)
+        if not (encoded[0] if weights is None else encoded[0][weights > 0]).max() > 0:
+            raise ValueError("y is zero in every weighted row, and a log link has no such mean.")
+        return encoded
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.target_tags.positive_only = True
+        return tags
+
+
+@documented()
+class PoissonRegression(LogLinkRegressor):
+    """Regression for counts and rates, with a log link."""
+
+    power = 1.0
+
+
+@documented("power : float, default=1.5\n    From 1 (Poisson) to 2 (Gamma).")
+class TweedieRegression(LogLinkRegressor):
+    """Regression for amounts that are never negative, with a log link."""
+
+    def __init__(
+        self,
+        *,
+        power: float = 1.5,
+        method: str = "batch",
+        learning_rate: Any = "auto",
+        update: Any = "plain",
+        batch_size: int = 256,
+        sampling: str = "shuffle",
+        max_iter: int = 1000,
+        tol: float | str | None = "auto",
+        target_loss: float | None = None,
+        alpha: float | None = 0.0,
+        l1_ratio: float = 0.0,
+        fit_intercept: bool = True,
+        n_iter_no_change: int = 5,
+        n_jobs: int | None = None,
+        random_state: Any = None,
+        warm_start: bool = False,
+        verbose: bool = False,
+        callback: Callable[[Epoch], Any] | None = None,
+    ) -> None:
+        self._keep(locals())
+
+
+@documented(
+    "loss : NamedTuple, optional\n    With `value(y, z)` and `slope(y, z)`. The default is squared loss."
+)
+class CustomRegression(Regressor):
+    """Regression with your own loss, compiled into the same loops."""
+
+    loss: Any
+
+    def __init__(
+        self,
+        *,
+        loss: Any = None,
+        method: str = "batch",
+        learning_rate: Any = "auto",
+        update: Any = "plain",
+        batch_size: int = 256,
+        sampling: str = "shuffle",
+        max_iter: int = 1000,
+        tol: float | str | None = "auto",
+        target_loss: float | None = None,
+        alpha: float | None = 0.0,
+        l1_ratio: float = 0.0,
+        fit_intercept: bool = True,
+        n_iter_no_change: int = 5,
+        n_jobs: int | None = None,
+        random_state: Any = None,
+        warm_start: bool = False,
+        verbose: bool = False,
+        callback: Callable[[Epoch], Any] | None = None,
+    ) -> None:
+        self._keep(locals())
+
+    def _loss(self) -> Any:
+        return losses.Squared() if self.loss is None else check_loss(self.loss)

@@ -1,0 +1,1 @@
+"""The epoch driver, and the strategies that take its steps."""

@@ -1,0 +1,359 @@
+"""Preconditioners: models of the Hessian that a pass can keep up to date.
+
+Each works in centred coordinates, where the intercept is the score at `centre[column, output]`.
+X itself is never centred or scaled.
+
+- `survey(active)`: what the next pass should measure
+- `learn(point)`: rebuild from what it found
+- `solve(gradient)`: apply the inverse
+- `cost`: that of a rebuild, in passes
+- `exact`: it is built from every row, not a sample
+- `faithful`: g' H⁻¹ g / 2 can be believed as an estimate of the gap
+"""
+
+from functools import partial
+from typing import Any
+
+import numpy as np
+from scipy import special
+
+from fastgd.data.dataset import MomentSurvey, Picks, RowSurvey
+from fastgd.solvers.inverse import inverse_root
+from fastgd.solvers.objective import Objective, Point
+
+MAX_HESSIAN_ENTRIES = 1 << 24
+_MAX_COUPLED = 600  # parameters up to which softmax gets its whole Hessian, not a block per class
+_TINY = 1e-290
+
+
+# Rough times in nanoseconds. Only their ratios matter, and the data's shape alone fixes them.
+def pass_time(objective: Objective) -> float:
+    return 0.15 * objective.data.n_rows * objective.data.matrix.row_cost + 1e5
+
+
+def _gram_time(rows: float, width: float) -> float:
+    return rows * (0.008 * width**2 + 0.5 * width + 20)
+
+
+def _factor_time(width: float) -> float:
+    return 0.02 * width**3 + 10 * width**2 + 1e5
+
+
+class Preconditioner:
+    cost, faithful, exact = 1.0, False, True
+    centre: np.ndarray
+    diagonal: np.ndarray  # of the centred Hessian, penalty included
+    matrix: Any = None  # the whole centred Hessian, where it is held in one piece
+
+    def __init__(self, objective: Objective) -> None:
+        self.objective = objective
+        self.shift = np.zeros(objective.data.n_columns)  # subtracted before anything is squared
+
+    def survey(self, active: bool, curvature: Any = None) -> Any:
+        raise NotImplementedError
+
+    def learn(self, point: Point) -> None:
+        raise NotImplementedError
+
+    def inherit(self, other: "Preconditioner") -> None:
+        """Take over what a preconditioner for a sample knows of the columns."""
+
+    def _solve_centred(self, gradient: np.ndarray) -> np.ndarray:
+        return gradient / self.diagonal
+
+    def centred(self, gradient: np.ndarray) -> np.ndarray:
+        out = gradient.copy()
+        out[:-1] -= self.centre * gradient[-1]
+        return out
+
+    def uncentre(self, step: np.ndarray) -> np.ndarray:
+        step[-1] -= np.einsum("jk,jk->k", self.centre, step[:-1])
+        return step
+
+    def solve(self, gradient: np.ndarray) -> np.ndarray:
+        step = self.uncentre(self._solve_centred(self.centred(gradient)))
+        if self.objective.is_softmax:  # a shift of all classes changes only the penalty
+            step -= (step @ np.full(step.shape[1], 1 / step.shape[1]))[:, None]
+        return step
+
+    def stretch(self, change: np.ndarray, curvature: float) -> float:
+        """The multiple of `solve` that best matches a measured change of gradient."""
+        centred = self.centred(change.reshape(self.diagonal.shape))
+        return curvature / float(np.vdot(centred, self._solve_centred(centred)))
+
+    def _look_at_columns(self) -> np.ndarray:
+        """Set `shift` from a few rows, and return their mean squared deviations from it."""
+        data = self.objective.data
+        rows = data.spread_rows(min(data.n_rows, max(16, min(512, 100_000 // data.n_columns))))
+        block = data.matrix.gather(rows, self.shift, np.ones(len(rows)))[:, :-1]
+        if self.objective.fit_intercept:  # by way of one row, so a constant column is exact
+            self.shift = block[0] + (block - block[0]).mean(axis=0)
+            block -= self.shift
+        return np.einsum("ij,ij->j", block, block) / len(rows)
+
+
+class Diagonal(Preconditioner):
+    """The centred diagonal, for data too wide for a matrix to pay."""
+
+    def __init__(self, objective: Objective) -> None:
+        super().__init__(objective)
+        if not objective.data.matrix.is_sparse:
+            self._look_at_columns()
+
+    def survey(self, active: bool, curvature: Any = None) -> MomentSurvey:
+        return MomentSurvey(active, self.shift)
+
+    def learn(self, point: Point) -> None:
+        objective, data = self.objective, self.objective.data
+        (sums, squares), total = point.findings, np.maximum(point.curvature, _TINY)
+        self.centre = sums * (objective.fit_intercept / total)
+        self.squares = squares
+        variance = squares - (self.centre - self.shift[:, None]) ** 2 * total
+        # What is left of a constant column is rounding error, and must not be magnified.
+        level = self.centre**2 * total
+        constant = variance <= 1e-14 * squares + 1e-28 * level
+        variance[constant] = level[constant]
+        if objective.l2 and not objective.l1 and data.n_rows < data.matrix.row_entries:
+            # Equal scales keep every step in the span of the rows. Outside it only the penalty
+            # curves F, and a step there takes very long to undo.
+            variance = np.maximum(variance, np.quantile(variance, 0.9))
+        self.diagonal = np.vstack([variance + objective.l2, total])
+        self.diagonal[self.diagonal <= _TINY] = 1.0
+
+
+class SampledHessian(Preconditioner):
+    """The Hessian of rows picked by importance, or of all rows where they are few."""
+
+    def __init__(self, objective: Objective) -> None:
+        super().__init__(objective)
+        data, (width, n_outputs) = objective.data, objective.shape
+        self.coupled = objective.is_softmax and width * n_outputs <= _MAX_COUPLED
+        self.faithful = self.coupled or not objective.is_softmax
+        side, n_blocks = (width * n_outputs, 1) if self.coupled else (width, n_outputs)
+        budget = pass_time(objective) * (1.0 if objective.is_quadratic else 0.5)
+        wanted = np.clip(budget / n_blocks / _gram_time(1, side), 10 * side, 300 * side + 2000)
+        self.exact = objective.is_small or wanted > 0.7 * data.n_rows
+        self.size = data.n_rows if self.exact else float(wanted)
+        self.cost = (
+            n_blocks * (_gram_time(self.size, side) + _factor_time(side)) / pass_time(objective)
+        )
+        self.variance: Any = None
+        self.rates = np.full(n_outputs, np.inf)
+
+    def survey(self, active: bool, curvature: Any = None) -> RowSurvey:
+        if self.variance is None:
+            self.variance = self._look_at_columns()
+        if self.exact or not active:
+            return RowSurvey(active, self.shift, np.zeros_like(self.shift), self.rates)
+        variance = self.variance
+        if self.objective.data.matrix.is_sparse:
+            # Only stored entries are seen, so only a column far from zero is measured from its mean.
+            self.shift = np.where(self.shift**2 > variance, self.shift, 0.0)
+        # A column that has not varied yet makes any row where it does a certain pick.
+        width, n_outputs = self.objective.shape
+        rows_each = self.size / (n_outputs if self.coupled else 1)
+        norm = 1 + np.count_nonzero(variance)
+        self.rates = rows_each / (norm * self.objective.data.n_rows * np.maximum(curvature, _TINY))
+        return RowSurvey(True, self.shift, 1 / np.maximum(variance, 1e-150), self.rates)
+
+    def learn(self, point: Point) -> None:
+        objective, (width, n_outputs) = self.objective, self.objective.shape
+        self.centre = np.repeat(self.shift[:, None], n_outputs, axis=1)
+        picks: Picks = point.findings
+        if self.coupled:
+            grams = self._learn_coupled(picks)
+        else:
+            self.roots: list[np.ndarray] = []
+            grams = [self._learn_block(*self._rows_for(picks, k)) for k in range(n_outputs)]
+        self.diagonal = np.column_stack([gram.diagonal() for gram in grams])
+        self.diagonal[:-1] += objective.l2
+        self.diagonal[self.diagonal <= _TINY] = 1.0
+
+        self.grams = grams
+
+        # The next sample is centred and scaled by this one.
+        pooled = sum(
+            np.stack([gram[-1], gram.diagonal()]) / max(gram[-1, -1], _TINY) for gram in grams
+        )
+        offset, square = pooled[:, :-1] / n_outputs  # type: ignore[index]
+        offset *= objective.fit_intercept
+        self.shift, self.variance = (
+            self.shift + offset,
+            np.maximum(square - offset**2, 1e-6 * square),
+        )
+
+    @property
+    def pooled(self) -> np.ndarray:
+        """The Hessian of one output, on average."""
+        return self._penalised(sum(self.grams) / len(self.grams))
+
+    def inherit(self, other: Preconditioner) -> None:
+        if isinstance(other, SampledHessian):
+            self.shift, self.variance = other.shift, other.variance
+
+    def _rows_for(self, picks: Picks, k: int) -> tuple[np.ndarray, np.ndarray]:
+        """The picks that output k needs, with the square roots of their weights."""
+        weights = picks.curvatures[:, k] * picks.multiplicity / self.objective.data.n_rows
+        keep = np.ones(len(weights))
+        if not self.exact and len(self.rates) > 1:
+            own = np.minimum(picks.norms * picks.curvatures[:, k] * self.rates[k], 1.0)
+            keep = own / np.minimum(picks.norms * (picks.curvatures @ self.rates), 1.0)
+        if not self.exact:  # curvature can shift more weight to outlying rows than was foreseen
+            keep *= min(1.0, 4 * self.size / max(keep.sum(), 1.0))
+        chosen = (np.arange(len(keep)) * 0.6180339887498949 % 1 < keep) & (weights > 0)
+        return picks.rows[chosen], np.sqrt(weights[chosen] / keep[chosen])
+
+    def _penalised(self, gram: np.ndarray) -> np.ndarray:
+        n_outputs = len(gram) // self.objective.shape[0]
+        hessian = gram.copy()
+        hessian.flat[: -n_outputs * len(gram) : len(gram) + 1] += self.objective.l2
+        if not self.objective.fit_intercept:
+            hessian[-n_outputs:], hessian[:, -n_outputs:] = 0.0, 0.0
+        return hessian
+
+    def _learn_block(self, rows: np.ndarray, factors: np.ndarray) -> np.ndarray:
+        objective, data, width = self.objective, self.objective.data, self.objective.shape[0]
+        over_rows = partial(
+            data.sum_blocks, rows=rows, centre=self.shift, factors=factors, width=width
+        )
+        gram = over_rows(lambda block, _: block.T @ block)
+        if data.matrix.is_sparse and not self.exact:  # the sample may have missed a rare zero
+            unseen = np.flatnonzero(gram.diagonal()[:-1] == 0)
+            gram[unseen, unseen] = self.shift[unseen] ** 2 * gram[-1, -1] / data.n_rows
+
+        def measure(directions: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+            def products(block: np.ndarray, _: slice) -> np.ndarray:
+                scores = block @ directions
+                return np.vstack([block.T @ scores, scores.T @ scores])
+
+            both, ridge = over_rows(products), objective.l2 * directions
+            ridge[-1] = 0.0
+            return both[:width] + ridge, both[width:] + directions.T @ ridge
+
+        hessian = self._penalised(gram)
+        self.matrix = hessian if data.n_outputs == 1 else None
+        if not objective.l1:
+            magnitudes = (
+                np.sqrt(gram.diagonal()) + np.append(np.abs(self.shift), 0) * gram[-1, -1] ** 0.5
+            )
+            # A direction that is flat in a sample may curve in a row that was not picked.
+            floor = 0.0 if self.exact else 1 / data.n_rows
+            root, flat = inverse_root(hessian, measure, magnitudes, floor)
+            self.roots.append(_of_least_norm(root, flat, gram, objective.fit_intercept))
+        return gram
+
+    def _learn_coupled(self, picks: Picks) -> list[np.ndarray]:
+        objective, (width, n_outputs) = self.objective, self.objective.shape
+        p = special.softmax(picks.scores, axis=1)
+        weights = picks.multiplicity / objective.data.n_rows
+        if objective.data.weights is not None:
+            weights = weights * objective.data.weights[picks.rows]
+
+        def products(block: np.ndarray, place: slice) -> np.ndarray:
+            spread = (block[:, :, None] * p[place, None, :]).reshape(len(block), width * n_outputs)
+            return spread.T @ spread
+
+        size = width * n_outputs
+        cross = objective.data.sum_blocks(products, picks.rows, self.shift, np.sqrt(weights), size)
+        blocks, classes = -cross.reshape(width, n_outputs, width, n_outputs), range(n_outputs)
+        # p (1 - p) as the sum of p q over the other classes, which does not cancel.
+        for k in classes:
+            blocks[:, k, :, k] = 0.0
+            blocks[:, k, :, k] = -blocks[:, k].sum(axis=2)
+        grams = [blocks[:, k, :, k] for k in classes]
+        self.matrix = self._penalised(blocks.reshape(size, size))
+        if not objective.l1:
+            # No gradient points along a shift of all classes. Give that flat direction a curvature.
+            typical = self.matrix.diagonal().reshape(width, n_outputs).min(axis=1)
+            pinned = self.matrix + np.kron(
+                np.diag(typical), np.full((n_outputs,) * 2, 1 / n_outputs)
+            )
+            self.roots = [inverse_root(pinned, None, np.empty(0), 0.0)[0]]
+        return grams
+
+    def _solve_centred(self, gradient: np.ndarray) -> np.ndarray:
+        columns = gradient.reshape(-1, len(self.roots)).T.copy()
+        steps = [root @ (g @ root) for root, g in zip(self.roots, columns, strict=True)]
+        return np.column_stack(steps).reshape(gradient.shape)
+
+
+def _of_least_norm(
+    root: np.ndarray, flat: np.ndarray, gram: np.ndarray, centred: bool
+) -> np.ndarray:
+    """Remove the `flat` directions from every step, as measured in standardised columns."""
+    if not flat.size:
+        return root
+    variance = np.maximum(gram.diagonal() - centred * gram[-1] ** 2 / gram[-1, -1], 0.0)
+    variance[-1] = 0.0
+    spread = np.sqrt(variance)[:, None]
+    return root - flat @ np.linalg.lstsq(spread * flat, spread * root, rcond=None)[0]
+
+
+class RowSpaceHessian(Preconditioner):
+    """The exact Hessian for fewer rows than columns, inverted through the rows' inner products."""
+
+    faithful = True
+
+    def __init__(self, objective: Objective) -> None:
+        super().__init__(objective)
+        n_rows, (width, n_outputs) = objective.data.n_rows, objective.shape
+        self.faithful = not objective.is_softmax
+        time = 2 * _gram_time(width, n_rows) + 4 * _factor_time(n_rows)
+        self.cost = n_outputs * time / pass_time(objective)
+        self._look_at_columns()
+
+    def survey(self, active: bool, curvature: Any = None) -> RowSurvey:
+        every_row = np.full(self.objective.data.n_outputs, np.inf)
+        return RowSurvey(active, self.shift, np.zeros_like(self.shift), every_row)
+
+    def learn(self, point: Point) -> None:
+        objective, data, picks = self.objective, self.objective.data, point.findings
+        rows = data.matrix.gather(picks.rows, self.shift, np.ones(len(picks.rows)))[:, :-1]
+        weights = picks.curvatures / data.n_rows
+        total = np.maximum(weights.sum(axis=0), _TINY)
+        offset = rows.T @ weights * (objective.fit_intercept / total)
+        self.centre, self.factors = self.shift[:, None] + offset, []
+        self.diagonal = np.vstack([np.empty_like(offset), total])
+        for k in range(data.n_outputs):
+            block = (rows - offset[:, k]) * np.sqrt(weights[:, k : k + 1])
+            variance = np.einsum("ij,ij->j", block, block)
+            self.diagonal[:-1, k] = variance + objective.l2
+            # The floor bounds the cancellation below, and leads to the answer of least norm.
+            ridge = np.maximum(objective.l2, (1e-12 if objective.l2 else 1e-7) * variance)
+            scale = 1 / np.sqrt(np.where(ridge > 0, ridge, np.inf))
+            block *= scale
+            inner = block @ block.T + np.eye(len(block))
+            self.factors.append((scale, block, inverse_root(inner, None, np.empty(0), 0.0)[0]))
+        self.diagonal[self.diagonal <= _TINY] = 1.0
+
+    def _solve_centred(self, gradient: np.ndarray) -> np.ndarray:
+        step = gradient / self.diagonal
+        for k, (scale, block, root) in enumerate(self.factors):  # Woodbury's identity
+            scaled = scale * gradient[:-1, k]
+            step[:-1, k] = scale * (scaled - (root @ ((block @ scaled) @ root)) @ block)
+        return step
+
+
+def matrix_preconditioner(objective: Objective) -> Preconditioner | None:
+    """The matrix preconditioner that suits the data's shape, if any fits in memory."""
+    n_rows, (width, n_outputs) = objective.data.n_rows, objective.shape
+    if objective.l1:
+        whole = n_outputs == 1 or (objective.is_softmax and width * n_outputs <= _MAX_COUPLED)
+        return SampledHessian(objective) if whole and width <= 2048 else None
+    fits = n_outputs * min(n_rows, width) * width <= MAX_HESSIAN_ENTRIES
+    if not fits:
+        return None
+    if n_rows < width and width * n_outputs > (_MAX_COUPLED if objective.is_softmax else 200):
+        return RowSpaceHessian(objective)
+    return SampledHessian(objective)
+
+
+def choose_preconditioners(objective: Objective) -> tuple[Preconditioner, Preconditioner | None]:
+    """One to start with, and a dearer one to switch to once it would have paid for itself."""
+    matrix = matrix_preconditioner(objective)
+    if matrix is not None:
+        # Without a ridge, only a matrix can rule out a flat valley that hides a large gap.
+        needed = not objective.l2 and not objective.l1 and objective.shape[0] <= 2048
+        if matrix.cost <= 20 or objective.is_small or needed:
+            return matrix, None
+    return Diagonal(objective), matrix

@@ -1,0 +1,162 @@
+"""Coordinates and step sizes for variance-reduced steps, read off a preconditioner.
+
+A frame's `flow` is how far a round should go: a direction of unit preconditioned curvature
+shrinks by exp(-flow). Its steps are capped by what single rows and whole batches can bear.
+"""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from fastgd.data.matrix import Matrix, pad
+from fastgd.kernels.blocks import Table
+from fastgd.kernels.reduced import Anchor, DenseReducedStep, Moves, SparseReducedStep
+from fastgd.solvers.curvature import Preconditioner, SampledHessian
+from fastgd.solvers.inverse import inverse_root
+from fastgd.solvers.objective import Point
+
+_NOISE = 0.5  # the mean share of its own error that a row corrects in one step
+
+
+class Piece(NamedTuple):
+    """Rows made ready for one kernel call."""
+
+    table: Table
+    order: Any
+    anchor_scores: np.ndarray
+
+
+def _anchor(matrix: Matrix, work: Any, rates: np.ndarray, intercept_rate: float) -> Anchor:
+    own = matrix.work(max(work.size, matrix.n_outputs))
+    shared = own._replace(targets=work.targets, weights=work.weights)
+    return Anchor(np.empty((0, 0)), shared, pad(rates), pad(0 * rates), intercept_rate)
+
+
+class DenseFrame:
+    """Rows are copied a piece at a time, centred and, where columns are correlated, whitened."""
+
+    def __init__(self, model: Preconditioner) -> None:
+        self.objective = objective = model.objective
+        self.shift = model.centre.mean(axis=1)
+        self.basis: Any = None
+        self.curvature = model.diagonal.mean(axis=1)
+        self.ridge = np.append(np.full(len(self.shift), objective.l2), 0.0)
+        self.steepest = 1 + len(self.curvature) / 4  # the largest eigenvalue, or a guess at it
+        self.flattest = 0.02
+        if isinstance(model, SampledHessian):
+            self._use_matrix(model)
+        self.matrix = Matrix(np.zeros((1, len(self.curvature))), objective.data.n_outputs)
+
+    def _use_matrix(self, model: SampledHessian) -> None:
+        objective, hessian = self.objective, model.pooled
+        scale = 1 / np.sqrt(self.curvature)
+        vector = np.cos(np.arange(len(scale))) + 1
+        for _ in range(20):
+            vector = scale * (hessian @ (scale * vector))
+            self.steepest = max(float(np.linalg.norm(vector)), 1e-3)
+            vector /= self.steepest
+        if objective.l1:  # a rotation would mix the coefficients that it has to zero
+            return
+        root = (
+            model.roots[0] if model.matrix is not None and len(model.matrix) == len(scale) else None
+        )
+        root = inverse_root(hessian, None, scale, 0.0)[0] if root is None else root
+        # Whitening costs width² a row, which wide data repays only if it is ill-conditioned.
+        harmonic = len(scale) / max(float(self.curvature @ np.einsum("ij,ij->i", root, root)), 1.0)
+        if len(scale) > 256 and harmonic > 0.1:
+            self.flattest = harmonic / 4
+            return
+        if root.size:  # turned so that the ridge is diagonal too
+            ridge, rotation = np.linalg.eigh(objective.l2 * root[:-1].T @ root[:-1])
+            self.basis, self.ridge = root @ rotation, np.maximum(ridge, 0.0)
+            self.curvature, self.steepest, self.flattest = np.ones(len(ridge)), 1.0, 1.0
+
+    def round_length(self) -> float:
+        return 150 * len(self.curvature) / self.flattest**0.5
+
+    def step(self, point: Point, flow: float, n_rows: int, batch_size: int, work: Any) -> Any:
+        objective, matrix = self.objective, self.matrix
+        noise = max(float((1 - self.ridge / self.curvature).sum()), 1.0)
+        limit = min(_NOISE / noise, 1 / (batch_size * self.steepest))
+        rate = min(flow / self.flattest / n_rows, limit * min(flow / 2, 1.0)) / self.curvature
+        gradient = point.gradient.copy()
+        gradient[:-1] -= self.shift[:, None] * gradient[-1]
+        if self.basis is not None:
+            gradient = self.basis.T @ gradient
+        elif not objective.fit_intercept:
+            rate[-1] = 0.0
+
+        def spread(values: np.ndarray) -> np.ndarray:
+            out = matrix.zeros()
+            matrix.coefficients(out.coef)[:] = values.reshape(len(rate), -1)
+            return out.flat
+
+        threshold = origin = None
+        if objective.l1:
+            threshold, origin = (
+                spread(np.append(rate[:-1], 0.0) * objective.l1),
+                spread(point.theta),
+            )
+        drift = spread(rate[:, None] * gradient)
+        moves = Moves(spread(rate), drift, spread(rate * self.ridge), threshold, origin)
+        return DenseReducedStep(moves, _anchor(matrix, work, rate, 0.0), matrix.zeros())
+
+    def piece(self, rows: np.ndarray, anchor_scores: np.ndarray) -> Piece:
+        data = self.objective.data
+        block = data.matrix.gather(rows, self.shift, np.ones(len(rows)))
+        block = block if self.basis is None else block @ self.basis
+        weights = np.empty(0) if data.weights is None else data.weights[rows]
+        table = Table(Matrix(block, data.n_outputs).layout(), data.y[rows], weights)
+        return Piece(table, np.arange(len(rows)), anchor_scores)
+
+    def displacement(self, moved: np.ndarray) -> np.ndarray:
+        step = moved[:-1] if self.basis is None else self.basis @ moved[:-1]
+        step[-1] -= self.shift @ step[:-1]
+        return step
+
+
+class SparseFrame:
+    """Rows are used where they lie, with a step size for each column."""
+
+    def __init__(self, model: Preconditioner, frequency: np.ndarray) -> None:
+        self.objective = objective = model.objective
+        self.matrix, self.frequency = objective.data.matrix, frequency
+        total = model.diagonal[-1]
+        self.mean_part = np.append((model.centre**2 * total).mean(axis=1), total.mean())
+        self.square = self.mean_part + np.append(
+            model.diagonal[:-1].mean(axis=1) - objective.l2, 0.0
+        )
+        self.ridge = np.append(np.full(len(model.centre), objective.l2), 0.0)
+
+    def round_length(self) -> float:
+        return np.inf
+
+    def step(self, point: Point, flow: float, n_rows: int, batch_size: int, work: Any) -> Any:
+        objective, matrix = self.objective, self.matrix
+        # A rare column is held back by its rows' curvature; a common one soon has flow enough.
+        rate = 1 / (
+            self.square / self.frequency + n_rows / 40 * (self.square + self.ridge) + 1e-290
+        )
+        rate[-1] *= objective.fit_intercept
+        load = max(rate @ self.square / _NOISE, batch_size * (rate @ self.mean_part), 2.0)
+        rate *= min(flow / 2, 1.5) / load
+        visit = rate / self.frequency
+
+        def spread(values: np.ndarray) -> np.ndarray:
+            return matrix.pack(values.reshape(len(rate), -1)).flat
+
+        threshold = origin = None
+        if objective.l1:
+            threshold, origin = (
+                spread(np.append(visit[:-1], 0.0) * objective.l1),
+                spread(point.theta),
+            )
+        drift = spread(visit[:, None] * point.gradient)
+        moves = Moves(spread(rate), drift, spread(visit * self.ridge), threshold, origin)
+        return SparseReducedStep(moves, _anchor(matrix, work, rate[:-1], float(rate[-1])))
+
+    def piece(self, rows: np.ndarray, anchor_scores: np.ndarray) -> Piece:
+        return Piece(self.objective.data.table(), rows, anchor_scores)
+
+    def displacement(self, moved: np.ndarray) -> np.ndarray:
+        return moved

@@ -1,0 +1,130 @@
+"""Mini-batch and per-sample "auto": rounds of variance-reduced stochastic steps.
+
+Between rounds, one pass gives the next anchor's gradient, the curvature and the gap test. Only
+the stochastic steps move the model.
+"""
+
+import math
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import cached_property, partial
+from itertools import count, islice
+from typing import Any
+
+import numpy as np
+
+from fastgd.data.order import epoch_order
+from fastgd.kernels.stochastic import run_batches, run_samples
+from fastgd.solvers.curvature import SampledHessian
+from fastgd.solvers.driver import Step
+from fastgd.solvers.frames import DenseFrame, Piece, SparseFrame
+from fastgd.solvers.objective import Objective, Point
+from fastgd.solvers.textbook import Batching
+from fastgd.solvers.tracker import Tracker
+
+_PIECE_ENTRIES = 1 << 18  # copied rows stay in cache until they are used
+
+
+class ReducedDescent(Tracker):
+    shortest_window = 2
+    patience = 30
+
+    def __init__(self, objective: Objective, start: Any, tol: float, batching: Batching) -> None:
+        self.batching, self.flow = batching, 2.0
+        super().__init__(replace(objective, data=objective.data.in_row_order()), start, tol)
+
+    def __iter__(self) -> Iterator[Step]:
+        data, (_, sampling, seed) = self.objective.data, self.batching
+        self.batch_size = min(self.batching.size or 1, data.n_rows)
+        for epoch in count(1):
+            # Sorted rows stand for the whole only when all of them are seen.
+            length = math.inf if sampling == "sequential" else self.frame.round_length()
+            n_rounds = max(
+                int(data.n_rows / max(length, 30 * self.batch_size, data.n_rows / 32)), 1
+            )
+            piece = self._piece_size(data.n_rows // n_rounds)
+            orders = epoch_order(data.n_rows, sampling, seed, epoch, piece)
+            n_pieces = -(-data.n_rows // piece)
+            loss, seen, verdict = 0.0, 0, None
+            for share in np.array_split(np.arange(n_pieces), min(n_rounds, n_pieces)):
+                n_rows = min(len(share) * piece, data.n_rows - seen)
+                loss += self._round(islice(orders, len(share)), len(share), n_rows)
+                seen += n_rows
+                if verdict := self.verdict():
+                    break
+            value = loss / seen + self.objective.penalty(self.point.theta[:-1])
+            yield Step(value, self.point.theta.copy, verdict)
+
+    def rebuild(self) -> None:
+        super().rebuild()
+        whitened = isinstance(self.model, SampledHessian) and self.objective.shape[0] <= 512
+        if self.objective.data.matrix.is_sparse and not whitened:
+            self.frame: Any = SparseFrame(self.model, self._frequency)
+        else:
+            self.frame = DenseFrame(self.model)
+
+    @cached_property
+    def _frequency(self) -> np.ndarray:
+        data = self.objective.data
+        return np.append(np.maximum(data.matrix.column_counts(data.threads), 1) / data.n_rows, 1.0)
+
+    def _piece_size(self, round_size: int) -> int:
+        data = self.objective.data
+        if isinstance(self.frame, SparseFrame):
+            rows = 8 * _PIECE_ENTRIES / (data.matrix.row_entries * data.n_outputs + 8)
+        else:
+            rows = max(_PIECE_ENTRIES / (data.n_columns + 8), 256)
+        rows = min(rows, max(round_size / 8, 2000))
+        return self.batch_size * max(int(rows) // self.batch_size, 1)
+
+    def _round(self, orders: Iterator[np.ndarray], n_pieces: int, n_rows: int) -> float:
+        """Step through the rows, move the anchor, and return the sum of the losses met."""
+        objective, frame, old = self.objective, self.frame, self.point
+        data, size = objective.data, self.batch_size
+        one_by_one = size == 1 and data.n_outputs == 1
+        whole_batch = isinstance(frame, SparseFrame) and not one_by_one
+        work = frame.matrix.work(size if whole_batch else None)
+        step = frame.step(old, self.flow, n_rows, size, work)
+        anchor, moved = data.matrix.pack(old.theta), frame.matrix.zeros()
+
+        def prepare() -> Piece | None:
+            rows = next(orders, None)
+            return None if rows is None else frame.piece(rows, data.matrix.scores_of(rows, anchor))
+
+        def run(piece: Piece) -> float:
+            placed = step._replace(anchor=step.anchor._replace(scores=piece.anchor_scores))
+            if one_by_one:
+                return run_samples(piece.table, piece.order, objective.loss, moved, work, placed)
+            return run_batches(piece.table, piece.order, size, objective.loss, moved, work, placed)
+
+        # The mean of the late iterates has far less noise than the last, but no exact zeros.
+        n_late = 1 if objective.l1 else (n_pieces + 1) // 2
+        loss, mean, piece = 0.0, frame.matrix.zeros(), prepare()
+        for left in range(n_pieces, 0, -1):
+            value, piece = data.threads.map(lambda task: task(), [partial(run, piece), prepare])
+            loss += value
+            if left <= n_late:
+                mean.flat[:] += moved.flat
+        displacement = frame.displacement(frame.matrix.unpack(mean) / n_late)
+        self.passes += 3 * n_rows / data.n_rows
+        kept_whole = self._move_anchor(displacement)
+        return loss if kept_whole and math.isfinite(loss) else n_rows * self._data_loss(old)
+
+    def _data_loss(self, point: Point) -> float:
+        return point.value - self.objective.penalty(point.theta[:-1])
+
+    def _move_anchor(self, displacement: np.ndarray) -> bool:
+        """Keep as much of a round as lowers F, and set the next round's flow by how it went."""
+        old, survey = self.point, self.next_survey()
+        if self.objective.is_softmax and not self.objective.l1:
+            displacement -= displacement.mean(axis=1, keepdims=True)
+        for share in (1.0, 0.3, 0.05):
+            new = self.objective.at(old.theta + share * displacement, survey)
+            self.passes += 1
+            if new.value <= old.value:
+                self.accept(new)
+                break
+        else:
+            self.reject()
+        self.flow = min(self.flow * 1.25, 3.0) if share == 1.0 else max(self.flow / 2, 1e-3)
+        return share == 1.0

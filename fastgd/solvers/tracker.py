@@ -1,0 +1,149 @@
+"""What every "auto" method keeps: the best point, a model of F around it, and the gap test."""
+
+import math
+from collections import deque
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from fastgd.solvers.curvature import choose_preconditioners, pass_time
+from fastgd.solvers.directions import Secant, proximal_direction, smooth_direction
+from fastgd.solvers.gap import gap_scale, recent_fall, ridge_bound, rounding_floor
+from fastgd.solvers.objective import Objective, Point
+
+_PILOT_ENTRIES = 1 << 22
+
+
+class Tracker:
+    shortest_window = 4  # steps over which F's fall is read, when the model is not faithful
+    patience = 10  # steps without progress before giving up
+
+    def __init__(self, objective: Objective, start: np.ndarray | None, tol: float) -> None:
+        self.objective, self.tol = objective, tol
+        self.model, self.reserve = choose_preconditioners(objective)
+        self._find_direction = proximal_direction if objective.l1 else smooth_direction
+        # The history is read four times a step, and should cost less than the pass.
+        depth = pass_time(objective) / math.prod(objective.shape) / 2
+        self.history: deque[Secant] = deque(maxlen=int(min(max(depth, 3), 10)))
+        self.passes, self.stalls, self._least_fall = 0.0, 0, math.inf
+        self.point, self.baseline = self._first_point(start)
+        self.values = [self.point.value]
+        self.rebuild()
+
+    @property
+    def scale(self) -> float:
+        return gap_scale(self.point, self.baseline)
+
+    def start_from(self, pilot: Objective) -> Point | None:
+        """A head start from a sample of the rows, for methods that take one."""
+        return None
+
+    def next_survey(self) -> Any:
+        """What the next pass should measure: the curvature, if the model is due a rebuild."""
+        if self.reserve is not None and self.passes >= self.reserve.cost:
+            self.model, self.reserve = self.reserve, None
+            self.history.clear()
+            return self.model.survey(True, self.point.curvature)
+        return self.model.survey(self._is_stale(), self.point.curvature)
+
+    def accept(self, new: Point) -> None:
+        old, self.point = self.point, new
+        step, change = (new.theta - old.theta).ravel(), (new.gradient - old.gradient).ravel()
+        if (curvature := float(step @ change)) > 0:
+            self.history.append(Secant(step, change, curvature))
+        if new.findings is None:
+            self.direction = self._find_direction(new, self.model, self.history)
+        else:
+            outdated = self.model.exact or self.direction.fall > 1e-2 * new.value
+            rough = getattr(self.objective.loss, "rough_curvature", False)
+            if self.model.faithful and outdated and not rough:
+                self.history.clear()
+            self.rebuild()
+        # Once F is down to rounding error, only the predicted fall can show progress.
+        fall = self.direction.fall
+        progress = old.value - new.value > 1e-13 * self.scale or fall < 0.7 * self._least_fall
+        self.stalls, self._least_fall = (
+            0 if progress else self.stalls + 1,
+            min(self._least_fall, fall),
+        )
+        self.values.append(new.value)
+
+    def reject(self) -> None:
+        """No better point was found: forget the history, and measure the curvature afresh."""
+        self.history.clear()
+        self.point = self.objective.at(
+            self.point.theta, self.model.survey(True, self.point.curvature)
+        )
+        self.stalls += 1
+        self.rebuild()
+
+    def rebuild(self) -> None:
+        self.model.learn(self.point)
+        self.point = self.point._replace(findings=None)
+        self.direction = self._find_direction(self.point, self.model, self.history)
+        self._built = self.passes, self.point.curvature, abs(self.direction.fall)
+
+    def verdict(self) -> str | None:
+        if self.point.value < self.objective.proof_of_separation:
+            return "separable"
+        if self.gap() <= self.tol * self.scale + rounding_floor(self.point):
+            return "converged"
+        return "stalled" if self.stalls >= self.patience else None
+
+    def gap(self) -> float:
+        """A cautious estimate of F - F*."""
+        fall = abs(self.direction.fall)
+        if not self.model.faithful:
+            if fall <= 1e-24 * self.scale:
+                return fall
+            estimate = 2 * (fall + recent_fall(self.values, self.shortest_window))
+            return min(estimate, ridge_bound(self.point, self.model))
+        if self.objective.is_quadratic:
+            return 2 * fall
+        # On an exponential tail curvature fades with the gap. A model built at a gap G then
+        # reports g² / G for a true gap g.
+        return 2 * max(fall, math.sqrt(fall * self._built[2]))
+
+    def _is_stale(self) -> bool:
+        if self.objective.is_quadratic:
+            return False
+        passes, curvature, fall = self._built
+        affordable = self.passes - passes + 1 >= self.model.cost / 2
+        if self.model.faithful:
+            only_age_objects = self.direction.fall < self.tol * self.scale < self.gap()
+            return only_age_objects or (affordable and fall > 1e-8 * self.scale)
+        drift = np.abs(np.log(self.point.curvature / curvature)).max()
+        return bool(affordable and (drift > 0.1 or self.passes == 0))
+
+    def _first_point(self, start: np.ndarray | None) -> tuple[Point, float]:
+        """Where to begin, and the constant model's F."""
+        objective, constant = self.objective, self.objective.constant_model
+        # Picking rows needs the total curvature first, for which a sample will do.
+        pilot = self._pilot()
+        first = (pilot or objective).first_point(
+            constant, self.model.survey(self.model.exact and not pilot)
+        )
+        if start is None and first.findings is not None:
+            return first, first.value
+        curvature = first.curvature
+        if start is None and pilot is not None and (ahead := self.start_from(pilot)) is not None:
+            start, curvature = ahead.theta, ahead.curvature
+        if start is not None:
+            if objective.is_softmax and not objective.l1:
+                start = start - start.mean(axis=1, keepdims=True)
+            for theta in (start, constant + (start - constant) / 4):
+                point = objective.at(theta, self.model.survey(True, curvature))
+                if point.value <= 1.05 * first.value:
+                    return point, first.value
+        point = objective.first_point(constant, self.model.survey(True, first.curvature))
+        return point, point.value
+
+    def _pilot(self) -> Objective | None:
+        """The same problem on a sample, where that is much cheaper and still well determined."""
+        data, width = self.objective.data, self.objective.shape[0]
+        fitting = _PILOT_ENTRIES / max(data.matrix.row_entries, 1)
+        size = int(min(data.n_rows / 16, fitting, 200 * width + 4000))
+        if size < 20 * width or pass_time(self.objective) < 4e5:
+            return None
+        return replace(self.objective, data=data.sample(size))
