@@ -18,6 +18,7 @@ import numba
 import numpy as np
 from llvmlite import binding
 from numba import types
+from numba.core.compiler import Compiler
 from numba.extending import models, overload, overload_method, register_model
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -26,7 +27,28 @@ F = TypeVar("F", bound=Callable[..., Any])
 # Of the fast-math flags only `contract` is safe everywhere: `reassoc` would undo the exact
 # range reductions in `exp` and `log`, and the rest delete NaN checks.
 _FLAGS = {"fastmath": {"contract"}, "error_model": "numpy", "_nrt": False, "no_cfunc_wrapper": True}
-_INLINE_FLAGS = {**_FLAGS, "forceinline": True}
+
+
+class _InlineOnly(Compiler):
+    """Lowers a function for inlining, and no further.
+
+    Numba would optimise each helper and make machine code for it, and again in each of its
+    callers. Doing that once, for the finished kernel, saves much of the first call's time.
+    """
+
+    def compile_extra(self, func: Any) -> Any:
+        context = self.state.targetctx
+        library = self.state.library = context.codegen().create_library(func.__qualname__)
+        library._optimize_final_module = lambda: None
+        library._finalize_final_module = lambda: setattr(library, "_finalized", True)
+        self.state.flags.no_compile = True
+        result = super().compile_extra(func)
+        token: Any = [].append  # Numba knows a compiled function by a built-in of its own
+        context.insert_user_function(token, result.fndesc, [library])
+        return result._replace(entry_point=token)
+
+
+_INLINE_FLAGS = {**_FLAGS, "forceinline": True, "pipeline_class": _InlineOnly}
 
 _methods: set[str] = set()
 _compile_lock = threading.Lock()

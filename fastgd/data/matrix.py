@@ -97,8 +97,7 @@ class Matrix:
         elif self.by_column:
             natural = ahead = min(max(_COLUMN_BLOCK_BYTES // row_bytes // 64 * 64, 128), 256)
         else:
-            natural = min(max(_BLOCK_BYTES // row_bytes // 32 * 32, 8), 128)
-            ahead = max(natural, _PREFETCH_BYTES // row_bytes)
+            natural = ahead = min(max(_BLOCK_BYTES // row_bytes // 32 * 32, 8), 128)
         size = size or natural
         space = aligned_zeros(5 + 3 * self.n_outputs, padded(size))
         return Work(size, ahead, *space[:5], *space[5:].reshape(3, self.n_outputs, -1))

@@ -7,6 +7,8 @@ Every layout works on a `Block` of rows, with per-row values held as `[output, t
 - `accumulate_squares`: the same for squared deviations from `centre`
 - `add_norms`: out[t] += sum over j of scales[j] * (x[t, j] - centre[j])²
 - `copy_rows`: out[t] = the rows, dense
+- `dot_row`, `add_row`: the same for one row and one output; `add_row` returns the next row's dot
+  with the new coefficients where it can get that sooner, and else NaN
 
 Dense layouts hold coefficients as `[output, column]`, sparse ones as `[column, output]`: each
 keeps together what it reads together. Sparse layouts visit stored entries only.
@@ -21,6 +23,7 @@ from fastgd.kernels.simd import (
     Lines,
     add_dots,
     add_line,
+    add_line_and_dot_next,
     add_weighted,
     dot_line,
     prefetch,
@@ -74,8 +77,8 @@ class Rows(NamedTuple):
     def dot_row(self, block: Block, coef: Any) -> float:
         return dot_line(self.lines(block), coef)
 
-    def add_row(self, block: Block, factor: float, coef: Any) -> None:
-        add_line(self.lines(block), factor, coef)
+    def add_row(self, block: Block, factor: float, coef: Any) -> float:
+        return add_line_and_dot_next(self.lines(block), factor, coef)
 
 
 @part
@@ -190,8 +193,9 @@ class Sparse(NamedTuple):
     def dot_row(self, block: Block, coef: Any) -> float:
         return _sparse_dot(self, block, 0, coef)
 
-    def add_row(self, block: Block, factor: float, coef: Any) -> None:
+    def add_row(self, block: Block, factor: float, coef: Any) -> float:
         _sparse_add(self, block, 0, factor, coef)
+        return np.nan
 
 
 @inline

@@ -81,8 +81,8 @@ def _score(
             work.scores[k, t] += self.anchor.work.scores[k, t]
 
 
-def _score_row(self: Any, X: Any, row: Block, parameters: Parameters, intercept: float) -> float:
-    return X.dot_row(row, parameters.flat) + (intercept + self.anchor.scores[row.first, 0])
+def _score_row(self: Any, X: Any, row: Block, parameters: Parameters, carry: Any) -> float:
+    return X.dot_row(row, parameters.flat) + (carry[0] + self.anchor.scores[row.first, 0])
 
 
 @inline
@@ -134,11 +134,11 @@ class DenseReducedStep(NamedTuple):
         score: float,
         slope: float,
         parameters: Parameters,
-        intercept: float,
-    ) -> float:
+        carry: Any,
+    ) -> Any:
         X.add_row(row, _correct_row(self.anchor.work, t, score, slope), self.corrections.flat)
         self.finish(parameters, 1, 0)
-        return intercept
+        return carry
 
 
 @part
@@ -183,11 +183,11 @@ class SparseReducedStep(NamedTuple):
         score: float,
         slope: float,
         parameters: Parameters,
-        intercept: float,
-    ) -> float:
+        carry: Any,
+    ) -> Any:
         flat, correction = parameters.flat, _correct_row(self.anchor.work, t, score, slope)
         start, stop = entries(X, row, 0)
         for p in range(start, stop):
             j = X.indices[p]
             flat[j] = _moved(self.moves, j, flat[j], correction * X.data[p], 1.0)
-        return _moved(self.moves, parameters.coef.size, intercept, correction, 1.0)
+        return _moved(self.moves, parameters.coef.size, carry[0], correction, 1.0), np.nan

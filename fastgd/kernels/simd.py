@@ -73,13 +73,13 @@ class _Emitter:
         kind = self.kinds[argument]
         return self.context.make_array(kind)(self.context, self.b, self.args[argument]).data
 
-    def line(self, t: Any, extra: int, ahead: bool = False) -> Any:
+    def line(self, t: Any, extra: int, ahead: bool = False, held: bool = False) -> Any:
         b = self.b
         position, offset = b.add(b.add(self.first, t), _INT(extra)), self.offset
         if ahead:
             position, offset = b.add(position, self.lines_ahead), b.add(offset, self.offset_ahead)
         if self.order is not None:
-            if ahead:
+            if ahead or held:
                 last = b.sub(self.order.nitems, _INT(1))
                 position = b.select(b.icmp_signed("<", position, last), position, last)
             entry = b.load(b.gep(self.order.data, [position]))
@@ -103,7 +103,7 @@ class _Emitter:
         `centres(j)`, one vector per line, turns the values into squared deviations.
         """
         b = self.b
-        lines = [self.line(t, extra) for extra in range(size)]
+        lines = [self.line(t, extra, held=size == 2) for extra in range(size)]
         coming = [self.line(t, extra, ahead=True) for extra in fetch]
 
         def step(j: Any, mask: Any) -> tuple[Any, Any, list[Any]]:
@@ -119,9 +119,9 @@ class _Emitter:
 
         with cgutils.for_range_slice(b, _INT(0), self.tail, _INT(self.lanes)) as (j, _):
             yield step(j, None)
-        if self.order is not None:  # a line may end in one more cache line than it has vectors
+        if self.order is not None:  # a masked load waits even for cache lines that it masks out
             for line in coming:
-                _prefetch(b, b.gep(line, [b.sub(self.length, _INT(1))]))
+                _prefetch(b, b.gep(line, [b.add(self.tail, _INT(self.lanes - 1))]))
         yield step(self.tail, self.tail_mask)
 
     def centres(self, t: Any, size: int) -> Any:
@@ -190,7 +190,10 @@ class _Emitter:
             b.store(
                 self.multiply_add(x, self.keep(self.load(self.data(1), j), mask), older), sums[1]
             )
-        total = b.fadd(b.load(sums[0]), b.load(sums[1]))
+        return self.sum_lanes(b.fadd(b.load(sums[0]), b.load(sums[1])))
+
+    def sum_lanes(self, total: Any) -> Any:
+        b = self.b
         while (n := total.type.count) > 1:
             halves = [self.shuffle(total, total, range(n)[k : k + n // 2]) for k in (0, n // 2)]
             total = b.fadd(*halves)
@@ -274,6 +277,27 @@ def add_line(typing_context: Any, lines: Any, factor: Any, out: Any) -> Any:
             emit.add_to(emit.data(2), j, b.fmul(x, factor))
 
     return types.void(lines, types.float64, out), generate
+
+
+@intrinsic
+def add_line_and_dot_next(typing_context: Any, lines: Any, factor: Any, vector: Any) -> Any:
+    """vector += factor * the first line, and return the next line in `order` . the new vector.
+
+    That is next . old vector + factor * (next . first), and neither dot waits for the factor.
+    """
+
+    def generate(context: Any, b: Any, signature: Any, args: Any) -> Any:
+        emit = _Emitter(context, b, signature, args)
+        factor = emit.splat(args[1])
+        sums = [cgutils.alloca_once_value(b, emit.zeros) for _ in range(2)]
+        for j, _, (first, following) in emit.vectors(_INT(0), 2, range(1)):
+            for other, slot in zip((emit.load(emit.data(2), j), first), sums, strict=True):
+                b.store(emit.multiply_add(following, other, b.load(slot)), slot)
+            emit.add_to(emit.data(2), j, b.fmul(first, factor))
+        old, overlap = (emit.sum_lanes(b.load(slot)) for slot in sums)
+        return b.fadd(old, b.fmul(args[1], overlap))
+
+    return types.float64(lines, types.float64, vector), generate
 
 
 @intrinsic

@@ -100,9 +100,12 @@ class LazyStep(NamedTuple):
     def prepare(self, table: Table, block: Block, loss: Any, work: Work) -> None:
         pass
 
-    def score_row(self, X: Any, row: Block, parameters: Parameters, intercept: float) -> float:
+    def score_row(self, X: Any, row: Block, parameters: Parameters, carry: Any) -> float:
         _pay_rows(self.paid, X, row, self.running[1], parameters)
-        return self.running[0] * X.dot_row(row, parameters.flat) + intercept
+        intercept, dot = carry
+        if np.isnan(dot):
+            dot = X.dot_row(row, parameters.flat)
+        return self.running[0] * dot + intercept
 
     def take_row(
         self,
@@ -112,11 +115,11 @@ class LazyStep(NamedTuple):
         score: float,
         slope: float,
         parameters: Parameters,
-        intercept: float,
-    ) -> float:
+        carry: Any,
+    ) -> Any:
         rate = self.rates[min(row.first, len(self.rates) - 1)]
-        X.add_row(row, -rate / self.decay(rate, parameters) * slope, parameters.flat)
-        return intercept - rate * slope if self.fit_intercept else intercept
+        dot = X.add_row(row, -rate / self.decay(rate, parameters) * slope, parameters.flat)
+        return carry[0] - rate * self.fit_intercept * slope, dot
 
     def decay(self, rate: float, parameters: Parameters) -> float:
         """Book one step's penalties, and return the new scale."""

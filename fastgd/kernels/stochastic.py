@@ -1,5 +1,6 @@
 """The mini-batch and per-sample loops. What a step does is a part, from `steps` or `reduced`."""
 
+import math
 from typing import Any
 
 from fastgd.jit import kernel
@@ -37,20 +38,21 @@ def run_samples(
     table: Table, order: Any, loss: Any, parameters: Parameters, work: Work, step: Any
 ) -> float:
     """Update after each row of `order`, and return the sum of the losses met. One output only."""
-    loss_sum, intercept = 0.0, parameters.intercept[0]
+    # Carried from row to row in registers: the intercept, and the next dot product if known.
+    loss_sum, carry = 0.0, (parameters.intercept[0], math.nan)
     for first in range(0, len(order), work.size):
         block = Block(order, first, min(work.size, len(order) - first), work.ahead)
         load_targets(table, block, work)
         step.prepare(table, block, loss, work)
         for t in range(block.count):
             row = Block(order, first + t, 1, work.ahead)
-            score = step.score_row(table.X, row, parameters, intercept)
+            score = step.score_row(table.X, row, parameters, carry)
             slope = loss.slope(work.targets[t], score)
             if len(table.weights):
                 slope = work.weights[t] * slope if work.weights[t] > 0 else 0.0
-            intercept = step.take_row(table.X, row, t, score, slope, parameters, intercept)
+            carry = step.take_row(table.X, row, t, score, slope, parameters, carry)
             work.scores[0, t] = score
         # Each step waits for the last one's slope. The loss does not, so it is vectorised here.
         loss_sum += apply_loss(table, loss, work, block.count, False)
-    parameters.intercept[0] = intercept
+    parameters.intercept[0] = carry[0]
     return loss_sum
