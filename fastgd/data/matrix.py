@@ -17,7 +17,7 @@ from fastgd.kernels.simd import PAD
 
 _BLOCK_BYTES = 16 << 10  # read twice, so it has to stay in the first-level cache
 _COLUMN_BLOCK_BYTES = 256 << 10  # each column needs a run of some length: second-level cache
-_PREFETCH_BYTES = 4 << 10
+
 _ROW_OVERHEAD = 8  # a row's loss costs about as much as this many entries
 _SMALLEST_CHUNK, _LARGEST_CHUNK = 1 << 18, 1 << 22  # entries: repay a hand-over, allow Ctrl-C
 
@@ -97,7 +97,10 @@ class Matrix:
         elif self.by_column:
             natural = ahead = min(max(_COLUMN_BLOCK_BYTES // row_bytes // 64 * 64, 128), 256)
         else:
-            natural = ahead = min(max(_BLOCK_BYTES // row_bytes // 32 * 32, 8), 128)
+            natural = min(max(_BLOCK_BYTES // row_bytes // 32 * 32, 8), 128)
+            ahead = min(2 * natural, 128) if row_bytes < 4096 else natural
+            if row_bytes > 16384:  # two blocks would overflow the second-level cache
+                ahead = 0
         size = size or natural
         space = aligned_zeros(5 + 3 * self.n_outputs, padded(size))
         return Work(size, ahead, *space[:5], *space[5:].reshape(3, self.n_outputs, -1))
@@ -106,7 +109,7 @@ class Matrix:
         """Ranges that share out `count` rows. The shape alone fixes them, and so every sum."""
         cost = count * self.row_cost
         # Each chunk clears and adds a whole gradient, which has to be small beside its rows.
-        smallest = max(_SMALLEST_CHUNK, 32 * self.n_columns * self.n_outputs)
+        smallest = max(_SMALLEST_CHUNK, 16 * self.n_columns * self.n_outputs)
         n_chunks = 1
         while n_chunks < 4 and cost >= 2 * n_chunks * smallest * n_chunks:
             n_chunks *= 2
@@ -163,4 +166,10 @@ class Matrix:
 
     def take(self, rows: np.ndarray) -> Any:
         """A copy of some rows in the same layout, so that nothing new is compiled for it."""
-        return self.X.T.take(rows, axis=1).T if self.by_column else self.X[rows]
+        return (
+            self.X.T.take(rows, axis=1).T
+            if self.by_column
+            else self.X[rows]
+            if self.is_sparse
+            else self.X.take(rows, axis=0)
+        )

@@ -207,6 +207,9 @@ def _scatter(X: Any, block: Block, factors: Any, out: Any, squared: bool) -> Non
         start, stop = entries(X, block, t)
         for p in range(start, stop):
             x = np.float64(X.data[p])
+            coming = row_at(X.indices, np.int64(p) + 16) * out.shape[1]
+            prefetch(out, coming)
+            prefetch(out, coming + len(factors) - 1)
             add_line(across, x * x if squared else x, out[X.indices[p]])
 
 
@@ -226,7 +229,10 @@ class SparseOutputs(NamedTuple):
             for k in range(self.outputs.shape[1]):
                 self.outputs[0, k] = 0.0
             first, count = np.int64(start), np.int64(stop - start)
-            touched = Lines(coef, self.indices, first, count, 0, len(scores), 16, 0)
+            for p in range(first + 16, first + 16 + count):
+                prefetch(coef, row_at(self.indices, p) * coef.shape[1])
+                prefetch(coef, row_at(self.indices, p) * coef.shape[1] + len(scores) - 1)
+            touched = Lines(coef, self.indices, first, count, 0, len(scores), 0, 0)
             add_weighted(touched, self.data[first:], self.outputs, None, None)
             for k in range(len(scores)):
                 scores[k, t] += self.outputs[0, k]

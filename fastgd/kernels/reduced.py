@@ -26,7 +26,7 @@ class Moves(NamedTuple):
 
     rate: Any
     drift: Any  # rate x the anchor's gradient
-    decay: Any  # rate x the ridge
+    shrink: Any  # 1 / (1 + rate x the ridge): taken implicitly, it is stable at any rate
     threshold: Any  # rate x the L1 penalty; None without one
     origin: Any  # the anchor's coefficients, for the threshold
 
@@ -48,8 +48,7 @@ def _sparsify(threshold: Any, origin: Any, j: int, value: float, share: float) -
 
 @inline
 def _moved(moves: Moves, j: int, value: float, correction: float, n_rows: float) -> float:
-    # The ridge is taken implicitly, which is stable at any rate.
-    shrink = 1.0 / (1.0 + n_rows * moves.decay[j])
+    shrink = moves.shrink[j]
     value = shrink * (value - moves.rate[j] * correction - n_rows * moves.drift[j])
     return _sparsify(moves.threshold, moves.origin, j, value, shrink * n_rows)
 
@@ -114,6 +113,7 @@ class DenseReducedStep(NamedTuple):
     moves: Moves
     anchor: Anchor
     corrections: Parameters
+    batch_size: float
 
     prepare, score, score_row = _prepare, _score, _score_row  # type: ignore[misc]
 
@@ -122,9 +122,14 @@ class DenseReducedStep(NamedTuple):
         add_gradient(X, block, work.slopes, self.corrections)
 
     def finish(self, parameters: Parameters, size: int, number: int) -> None:
-        flat, sums = parameters.flat, self.corrections.flat
+        # A short last batch takes a whole step, on the mean of its own rows' corrections.
+        flat, sums, boost = parameters.flat, self.corrections.flat, self.batch_size / size
+        if boost > 2:  # too few rows to bear one
+            for j in range(len(sums)):
+                sums[j] = 0.0
+            return
         for j in range(parameters.coef.size):
-            flat[j], sums[j] = _moved(self.moves, j, flat[j], sums[j], float(size)), 0.0
+            flat[j], sums[j] = _moved(self.moves, j, flat[j], boost * sums[j], self.batch_size), 0.0
 
     def take_row(
         self,

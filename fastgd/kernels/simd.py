@@ -45,6 +45,13 @@ def _prefetch(builder: Any, pointer: Any) -> None:
     _call(builder, "llvm.prefetch.p0", ir.VoidType(), [address, _INT32(0), _INT32(3), _INT32(1)])
 
 
+def _entry(context: Any, b: Any, array: Any, kind: Any, position: Any, held: bool) -> Any:
+    if held:
+        last = b.sub(array.nitems, _INT(1))
+        position = b.select(b.icmp_signed("<", position, last), position, last)
+    return context.cast(b, b.load(b.gep(array.data, [position])), kind.dtype, types.int64)
+
+
 class _Emitter:
     """Writes the loops over `Lines`, the first argument of an intrinsic."""
 
@@ -73,19 +80,27 @@ class _Emitter:
         kind = self.kinds[argument]
         return self.context.make_array(kind)(self.context, self.b, self.args[argument]).data
 
-    def line(self, t: Any, extra: int, ahead: bool = False, held: bool = False) -> Any:
-        b = self.b
-        position, offset = b.add(b.add(self.first, t), _INT(extra)), self.offset
+    def lines(self, t: Any, extras: range, ahead: bool = False, held: bool = False) -> list[Any]:
+        """Pointers to lines t + extra. Looking `ahead`, or if `held`, `order` is not overrun."""
+        b, width = self.b, self.b.extract_value(self.matrix.shape, 1)
+        position, start = b.add(self.first, t), b.gep(self.matrix.data, [self.offset])
         if ahead:
-            position, offset = b.add(position, self.lines_ahead), b.add(offset, self.offset_ahead)
-        if self.order is not None:
-            if ahead or held:
-                last = b.sub(self.order.nitems, _INT(1))
-                position = b.select(b.icmp_signed("<", position, last), position, last)
-            entry = b.load(b.gep(self.order.data, [position]))
-            position = self.context.cast(b, entry, self.order_kind.dtype, types.int64)
-        width = b.extract_value(self.matrix.shape, 1)
-        return b.gep(self.matrix.data, [b.add(b.mul(position, width), offset)])
+            position, start = b.add(position, self.lines_ahead), b.gep(start, [self.offset_ahead])
+        if self.order is None:
+            start = b.gep(start, [b.mul(position, width)])
+            return [b.gep(start, [b.mul(width, _INT(extra))]) for extra in extras]
+        rows = [
+            _entry(
+                self.context,
+                b,
+                self.order,
+                self.order_kind,
+                b.add(position, _INT(extra)),
+                ahead or held,
+            )
+            for extra in extras
+        ]
+        return [b.gep(start, [b.mul(row, width)]) for row in rows]
 
     def groups(self) -> Iterator[tuple[Any, int]]:
         """The body for lines t to t + size: eight at a time, then one at a time."""
@@ -103,8 +118,8 @@ class _Emitter:
         `centres(j)`, one vector per line, turns the values into squared deviations.
         """
         b = self.b
-        lines = [self.line(t, extra, held=size == 2) for extra in range(size)]
-        coming = [self.line(t, extra, ahead=True) for extra in fetch]
+        lines = self.lines(t, range(size), held=size == 2)
+        coming = self.lines(t, fetch, ahead=True)
 
         def step(j: Any, mask: Any) -> tuple[Any, Any, list[Any]]:
             for line in coming:
@@ -319,8 +334,6 @@ def row_at(typing_context: Any, order: Any, position: Any) -> Any:
         if order == types.none:
             return args[1]
         array = context.make_array(order)(context, b, args[0])
-        last = b.sub(array.nitems, _INT(1))
-        held = b.select(b.icmp_signed("<", args[1], last), args[1], last)
-        return context.cast(b, b.load(b.gep(array.data, [held])), order.dtype, types.int64)
+        return _entry(context, b, array, order, args[1], held=True)
 
     return types.int64(order, types.int64), generate

@@ -81,6 +81,24 @@ def _log_of_sum(typing_context: Any, x: Any, tiny: Any) -> Any:
     return types.float64(types.float64, types.float64), generate
 
 
+@intrinsic
+def _log1p_of_fraction(typing_context: Any, x: Any) -> Any:
+    def generate(context: Any, b: Any, signature: Any, args: Any) -> Any:
+        # log(1 + x) is 2 atanh(x / (x + 2)), and also log 2 + 2 atanh((x - 1) / (x + 3)).
+        upper = _where(b, args[0], ">", math.sqrt(2) - 1, _DOUBLE(1), _DOUBLE(0))
+        s = b.fdiv(b.fsub(args[0], upper), b.fadd(b.fadd(args[0], _DOUBLE(2)), upper))
+        series = _polynomial(b, b.fmul(s, s), [2.0, *_ATANH_SERIES[:-1]])
+        return b.fadd(b.fmul(s, series), b.fmul(upper, _DOUBLE(math.log(2))))
+
+    return types.float64(types.float64), generate
+
+
+@compiled_as(lambda x: _log1p_of_fraction(x))  # type: ignore[call-arg]
+def log1p_of_fraction(x: Any) -> Any:
+    """`log1p` for x from 0 to 1, at half the cost."""
+    return np.log1p(x)
+
+
 @compiled_as(lambda x: _exp(x))  # type: ignore[call-arg]
 def exp(x: Any) -> Any:
     """e to the power x, in a form that vectorises inside a loss."""

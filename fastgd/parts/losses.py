@@ -15,7 +15,7 @@ import math
 from typing import NamedTuple
 
 from fastgd.jit import expose_method, part
-from fastgd.parts.elementary import exp, log, log1p
+from fastgd.parts.elementary import exp, log, log1p, log1p_of_fraction
 
 __all__ = [
     "Gamma",
@@ -92,7 +92,7 @@ class Logistic(NamedTuple):
 
     # All three use exp(-|z|), which cannot overflow and is computed once when they are inlined.
     def value(self, y: float, z: float) -> float:
-        return max(-y * z, 0.0) + log1p(exp(-abs(z)))
+        return max(-y * z, 0.0) + log1p_of_fraction(exp(-abs(z)))
 
     def slope(self, y: float, z: float) -> float:
         small = exp(-abs(z))

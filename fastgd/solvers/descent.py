@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Iterator
-from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -38,15 +37,8 @@ class Descent(Tracker):
                 verdict = verdict if exhausted or len(self.values) > 300 else None
             yield Step(self.point.value, self.point.theta.copy, verdict)
 
-    def start_from(self, pilot: Objective) -> Point:
-        """Stop at the sample's own noise. Going further would only fit its accidents."""
-        descent = Descent(pilot, None, 0.0)
-        noise = 0.5 * math.prod(pilot.shape) / pilot.data.n_rows
-        for step in islice(descent, 12):
-            if step.verdict or descent.direction.fall < noise * step.loss:
-                break
-        self.model.inherit(descent.model)
-        return descent.point
+    def on_sample(self, pilot: Objective) -> Tracker:
+        return Descent(pilot, None, 0.0)
 
     def _line_search(self, direction: Direction, survey: Any) -> Point | None:
         objective, old, slope = self.objective, self.point, direction.slope

@@ -32,6 +32,16 @@ def _anchor(matrix: Matrix, work: Any, rates: np.ndarray, intercept_rate: float)
     return Anchor(np.empty((0, 0)), shared, pad(rates), pad(0 * rates), intercept_rate)
 
 
+def _largest_eigenvalue(matrix: np.ndarray) -> float:
+    """By power iteration, and at least one: a ridge of that size may be missing from it."""
+    vector = np.cos(np.arange(len(matrix))) + 1
+    for _ in range(15):
+        vector = matrix @ vector
+        length = max(float(np.linalg.norm(vector)), 1e-30)
+        vector /= length
+    return max(length, 1.0)
+
+
 class DenseFrame:
     """Rows are copied a piece at a time, centred and, where columns are correlated, whitened."""
 
@@ -41,20 +51,22 @@ class DenseFrame:
         self.basis: Any = None
         self.curvature = model.diagonal.mean(axis=1)
         self.ridge = np.append(np.full(len(self.shift), objective.l2), 0.0)
-        self.steepest = 1 + len(self.curvature) / 4  # the largest eigenvalue, or a guess at it
-        self.flattest = 0.02
+        self.flattest = 0.02  # with `steepest`, the range of the scaled Hessian's eigenvalues
         if isinstance(model, SampledHessian):
             self._use_matrix(model)
+        else:
+            rows = objective.data.spread_rows(min(128, max(4_000_000 // len(self.curvature), 4)))
+            factors = np.full(len(rows), np.sqrt(self.curvature[-1] / len(rows)))
+            block = objective.data.matrix.gather(rows, self.shift, factors) / np.sqrt(
+                self.curvature
+            )
+            self.steepest = _largest_eigenvalue(block @ block.T)
         self.matrix = Matrix(np.zeros((1, len(self.curvature))), objective.data.n_outputs)
 
     def _use_matrix(self, model: SampledHessian) -> None:
         objective, hessian = self.objective, model.pooled
         scale = 1 / np.sqrt(self.curvature)
-        vector = np.cos(np.arange(len(scale))) + 1
-        for _ in range(20):
-            vector = scale * (hessian @ (scale * vector))
-            self.steepest = max(float(np.linalg.norm(vector)), 1e-3)
-            vector /= self.steepest
+        self.steepest = _largest_eigenvalue(scale * hessian * scale[:, None])
         if objective.l1:  # a rotation would mix the coefficients that it has to zero
             return
         root = (
@@ -63,7 +75,7 @@ class DenseFrame:
         root = inverse_root(hessian, None, scale, 0.0)[0] if root is None else root
         # Whitening costs width² a row, which wide data repays only if it is ill-conditioned.
         harmonic = len(scale) / max(float(self.curvature @ np.einsum("ij,ij->i", root, root)), 1.0)
-        if len(scale) > 256 and harmonic > 0.1:
+        if len(scale) > 256 and objective.data.n_rows * harmonic > 4 * len(scale):
             self.flattest = harmonic / 4
             return
         if root.size:  # turned so that the ridge is diagonal too
@@ -72,7 +84,7 @@ class DenseFrame:
             self.curvature, self.steepest, self.flattest = np.ones(len(ridge)), 1.0, 1.0
 
     def round_length(self) -> float:
-        return 150 * len(self.curvature) / self.flattest**0.5
+        return 100 * len(self.curvature) / self.flattest**0.5
 
     def step(self, point: Point, flow: float, n_rows: int, batch_size: int, work: Any) -> Any:
         objective, matrix = self.objective, self.matrix
@@ -98,8 +110,12 @@ class DenseFrame:
                 spread(point.theta),
             )
         drift = spread(rate[:, None] * gradient)
-        moves = Moves(spread(rate), drift, spread(rate * self.ridge), threshold, origin)
-        return DenseReducedStep(moves, _anchor(matrix, work, rate, 0.0), matrix.zeros())
+        moves = Moves(
+            spread(rate), drift, spread(1 / (1 + batch_size * rate * self.ridge)), threshold, origin
+        )
+        return DenseReducedStep(
+            moves, _anchor(matrix, work, rate, 0.0), matrix.zeros(), float(batch_size)
+        )
 
     def piece(self, rows: np.ndarray, anchor_scores: np.ndarray) -> Piece:
         data = self.objective.data
@@ -152,7 +168,7 @@ class SparseFrame:
                 spread(point.theta),
             )
         drift = spread(visit[:, None] * point.gradient)
-        moves = Moves(spread(rate), drift, spread(visit * self.ridge), threshold, origin)
+        moves = Moves(spread(rate), drift, spread(1 / (1 + visit * self.ridge)), threshold, origin)
         return SparseReducedStep(moves, _anchor(matrix, work, rate[:-1], float(rate[-1])))
 
     def piece(self, rows: np.ndarray, anchor_scores: np.ndarray) -> Piece:

@@ -26,7 +26,7 @@ _PIECE_ENTRIES = 1 << 18  # copied rows stay in cache until they are used
 
 
 class ReducedDescent(Tracker):
-    shortest_window = 2
+    shortest_window = 1
     patience = 30
 
     def __init__(self, objective: Objective, start: Any, tol: float, batching: Batching) -> None:
@@ -40,7 +40,7 @@ class ReducedDescent(Tracker):
             # Sorted rows stand for the whole only when all of them are seen.
             length = math.inf if sampling == "sequential" else self.frame.round_length()
             n_rounds = max(
-                int(data.n_rows / max(length, 30 * self.batch_size, data.n_rows / 32)), 1
+                int(data.n_rows / max(length, 30 * self.batch_size, data.n_rows / 64)), 1
             )
             piece = self._piece_size(data.n_rows // n_rounds)
             orders = epoch_order(data.n_rows, sampling, seed, epoch, piece)
@@ -54,6 +54,9 @@ class ReducedDescent(Tracker):
                     break
             value = loss / seen + self.objective.penalty(self.point.theta[:-1])
             yield Step(value, self.point.theta.copy, verdict)
+
+    def on_sample(self, pilot: Objective) -> Tracker:
+        return ReducedDescent(pilot, None, 0.0, self.batching)
 
     def rebuild(self) -> None:
         super().rebuild()

@@ -2,13 +2,16 @@
 
 import math
 from collections import deque
+from collections.abc import Iterator
 from dataclasses import replace
+from itertools import islice
 from typing import Any
 
 import numpy as np
 
 from fastgd.solvers.curvature import choose_preconditioners, pass_time
 from fastgd.solvers.directions import Secant, proximal_direction, smooth_direction
+from fastgd.solvers.driver import Step
 from fastgd.solvers.gap import gap_scale, recent_fall, ridge_bound, rounding_floor
 from fastgd.solvers.objective import Objective, Point
 
@@ -35,9 +38,22 @@ class Tracker:
     def scale(self) -> float:
         return gap_scale(self.point, self.baseline)
 
-    def start_from(self, pilot: Objective) -> Point | None:
-        """A head start from a sample of the rows, for methods that take one."""
-        return None
+    def __iter__(self) -> Iterator[Step]:
+        raise NotImplementedError
+
+    def on_sample(self, pilot: Objective) -> "Tracker":
+        """The same method, set to work on a sample of the rows."""
+        raise NotImplementedError
+
+    def _head_start(self, pilot: Objective) -> Point:
+        """Stop at the sample's own noise. Going further would only fit its accidents."""
+        solver = self.on_sample(pilot)
+        noise = 0.5 * math.prod(pilot.shape) / pilot.data.n_rows
+        for step in islice(solver, 12):
+            if step.verdict or solver.direction.fall < noise * solver.point.value:
+                break
+        self.model.inherit(solver.model)
+        return solver.point
 
     def next_survey(self) -> Any:
         """What the next pass should measure: the curvature, if the model is due a rebuild."""
@@ -114,7 +130,7 @@ class Tracker:
             only_age_objects = self.direction.fall < self.tol * self.scale < self.gap()
             return only_age_objects or (affordable and fall > 1e-8 * self.scale)
         drift = np.abs(np.log(self.point.curvature / curvature)).max()
-        return bool(affordable and (drift > 0.1 or self.passes == 0))
+        return bool(affordable and drift > 0.25)
 
     def _first_point(self, start: np.ndarray | None) -> tuple[Point, float]:
         """Where to begin, and the constant model's F."""
@@ -127,7 +143,8 @@ class Tracker:
         if start is None and first.findings is not None:
             return first, first.value
         curvature = first.curvature
-        if start is None and pilot is not None and (ahead := self.start_from(pilot)) is not None:
+        if start is None and pilot is not None:
+            ahead = self._head_start(pilot)
             start, curvature = ahead.theta, ahead.curvature
         if start is not None:
             if objective.is_softmax and not objective.l1:
@@ -143,7 +160,7 @@ class Tracker:
         """The same problem on a sample, where that is much cheaper and still well determined."""
         data, width = self.objective.data, self.objective.shape[0]
         fitting = _PILOT_ENTRIES / max(data.matrix.row_entries, 1)
-        size = int(min(data.n_rows / 16, fitting, 200 * width + 4000))
+        size = int(min(data.n_rows / 16, fitting, 120 * width + 2000))
         if size < 20 * width or pass_time(self.objective) < 4e5:
             return None
         return replace(self.objective, data=data.sample(size))
