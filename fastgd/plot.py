@@ -21,7 +21,7 @@ from fastgd.sweep import Sweep
 __all__ = ["decision_boundary", "descent_path", "learning_rates", "loss_curve"]
 
 # Okabe and Ito's colours for colour-blind readers, less the yellow, which is faint on white.
-# Dashes and markers differ too, and their counts share no factor with that of the colours.
+# Dashes and markers differ too, so that nothing is told by colour alone.
 COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")
 DASHES = ("-", "--", "-.", ":")
 MARKERS = ("o", "s", "^", "D", "v", "P", "X", "*")
@@ -43,7 +43,7 @@ def loss_curve(model: Any, *, ax: Axes | None = None) -> Axes:
     for _, each in models:
         check_is_fitted(each, "loss_curve_")
     ax = _axes(ax)
-    entries = []
+    entries: list[tuple[Any, Any]] = []
     for label, each in models:
         entries.append((_draw_curve(ax, each.loss_curve_, len(entries)), label))
         if (held_out := getattr(each, "validation_curve_", None)) is not None:
@@ -116,16 +116,17 @@ def decision_boundary(model: Any, X: Any, y: Any, *, ax: Axes | None = None) -> 
     ax = _axes(ax)
     for index, margin in enumerate(margins.T.reshape(-1, *across.shape)):
         if margin.max() > 0:
-            colour = COLOURS[index % len(COLOURS)]
-            ax.contourf(across, up, margin, [0, np.inf], colors=[colour], alpha=0.15)
+            ax.contourf(across, up, margin, [0, np.inf], colors=_style(index)[0], alpha=0.15)
         if margin.min() < 0 < margin.max():
             ax.contour(across, up, margin, [0], colors="0.2", linewidths=1)
     classes = list(model.classes_)
     classes += [label for label in dict.fromkeys(labels.tolist()) if label not in classes]
     entries = []
     for index, label in enumerate(classes):
-        style = {"color": COLOURS[index % len(COLOURS)], "marker": MARKERS[index % len(MARKERS)]}
-        dots = ax.scatter(*points[labels == label].T, edgecolors="white", lw=0.5, zorder=3, **style)
+        colour, marker, _ = _style(index)
+        dots = ax.scatter(
+            *points[labels == label].T, color=colour, marker=marker, ec="white", lw=0.5, zorder=3
+        )
         entries.append((dots, label))
     _label(ax, names[0], names[1], entries, getattr(y, "name", None))
     return ax
@@ -161,7 +162,7 @@ def descent_path(
     if bounds is None:
         ticks = [_span(column, count) for column in visited.T]
     else:
-        ticks = [np.linspace(*pair, count) for pair in np.broadcast_to(bounds, (size, 2))]
+        ticks = [np.linspace(low, high, count) for low, high in np.broadcast_to(bounds, (size, 2))]
     grid = np.stack(np.meshgrid(*ticks), axis=-1).reshape(-1, size)
     heights = _heights(f, grid[:, 0] if paths[0][1].takes_scalar else grid)
 
@@ -177,15 +178,19 @@ def descent_path(
     ax.margins(0.08)
     ax.set(xlim=ticks[0][[0, -1]], ylim=ticks[1][[0, -1]] if size == 2 else ax.get_ylim())
 
-    faint = [_draw_path(ax, run, "0.55", ".", "-", 0.7) for run in others]
+    faint = [_draw_path(ax, run, ("0.55", ".", "-"), 0.7) for run in others]
     entries = []
     for index, (label, best) in enumerate(paths):
-        style = (cycle[index % len(cycle)] for cycle in (COLOURS, MARKERS, DASHES))
-        entries.append((_draw_path(ax, best, *style, 1.5), f"{label}: {best.reason}"))
+        entries.append((_draw_path(ax, best, _style(index), 1.5), f"{label}: {best.reason}"))
     entries += [(line, "other starts") for line in faint[:1]]
-    entries += [(plt.Line2D([], [], color="0.2", marker="*", ms=11, ls=""), "end")]
+    if any(best.reason != "diverged" for _, best in paths):
+        entries.append((plt.Line2D([], [], color="0.2", marker="*", ms=11, ls=""), "end"))
     _label(ax, *(("x", "f(x)") if size == 1 else ("x[0]", "x[1]")), entries)
     return ax
+
+
+def _style(index: int) -> tuple[str, ...]:
+    return tuple(cycle[index % len(cycle)] for cycle in (COLOURS, MARKERS, DASHES))
 
 
 def _axes(ax: Axes | None) -> Axes:
@@ -230,9 +235,10 @@ def _model_labels(models: list[Any]) -> list[str]:
 
 def _draw_curve(ax: Axes, losses: np.ndarray, index: int) -> Any:
     shown = np.where(losses < 1e100, losses, np.nan)  # a log axis overflows near the float limit
-    style = {"color": COLOURS[index % len(COLOURS)], "linestyle": DASHES[index % len(DASHES)]}
-    marker = MARKERS[index % len(MARKERS)] if len(losses) <= 20 else ""
-    return ax.plot(np.arange(1, len(losses) + 1), shown, marker=marker, markersize=4, **style)[0]
+    colour, marker, dashes = _style(index)
+    marker = marker if len(losses) <= 20 else ""
+    epochs = np.arange(1, len(losses) + 1)
+    return ax.plot(epochs, shown, color=colour, marker=marker, ls=dashes, ms=4)[0]
 
 
 def _finish_curves(ax: Axes, entries: list[tuple[Any, Any]], title: str | None = None) -> None:
@@ -281,8 +287,8 @@ def _in_view(run: Any) -> np.ndarray:
     return run.path[:6] if run.reason == "diverged" else run.path
 
 
-def _draw_path(ax: Axes, run: Any, *style: Any) -> Any:
-    colour, marker, dashes, width = style
+def _draw_path(ax: Axes, run: Any, style: tuple[str, ...], width: float) -> Any:
+    colour, marker, dashes = style
     points = run.path if run.path.shape[1] == 2 else np.column_stack([run.path, run.fun_path])
     if run.reason == "diverged":
         points = points[np.abs(points).max(axis=1) <= 1e3 * np.abs(points[:6]).max()]

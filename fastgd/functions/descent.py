@@ -40,7 +40,7 @@ def descend(
         if reason in ("max_iter", "stalled", "non_finite") and math.isfinite(walk.value[0]):
             reason = _closer_reason(strategy, reason, path[:, -1])
     return OptimizeResult(
-        x=walk.x,
+        x=walk.x.copy(),
         fun=float(walk.value[0]),
         success=reason == "minimum",
         status=list(MESSAGES).index(reason),

@@ -14,7 +14,7 @@ from scipy.stats import qmc
 from fastgd.data.threads import Threads
 from fastgd.functions.descent import descend
 from fastgd.functions.loops import FAR, Walk
-from fastgd.functions.objective import Function, as_point, objective_maker
+from fastgd.functions.objective import Function, as_point, objective_maker, private_zeros
 from fastgd.functions.strategies import RandomSearch, Spectral, Strategy, Textbook
 from fastgd.parts.schedules import Constant, as_schedule
 from fastgd.parts.updates import Plain, as_rule
@@ -113,9 +113,10 @@ def minimize(
         raise ValueError(f"n_jobs must be None or a non-zero integer; got {n_jobs!r}.")
 
     def run(index: int) -> OptimizeResult:
-        x = points[index].copy()
+        x, slopes, trial = (private_zeros(first.size) for _ in range(3))
+        x[:] = points[index]
         horizon = FAR * max(float(np.abs(x).max()), 1.0)
-        walk = Walk(x, np.empty(1), lower, upper, unit, horizon, np.empty_like(x), np.empty_like(x))
+        walk = Walk(x, private_zeros(1), lower, upper, unit, horizon, slopes, trial)
         strategy = make_strategy(index, make_objective(), walk, None if tol is None else distance)
         result = descend(strategy, step_limit, distance, cancelled)
         return OptimizeResult(result, takes_scalar=takes_scalar)

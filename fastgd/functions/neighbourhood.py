@@ -52,7 +52,7 @@ def _directions(objective: Any, walk: Walk) -> Iterator[tuple[np.ndarray, float]
                 direction /= np.abs(direction).max()
                 yield direction, 1e-10 * float(own @ direction[inside] ** 2)
     for j in np.flatnonzero(walk.lower < walk.upper):
-        yield np.eye(1, walk.x.size, j)[0], 0.0
+        yield np.eye(1, walk.x.size, int(j))[0], 0.0
 
 
 def _hessian(objective: Any, walk: Walk, inside: np.ndarray) -> np.ndarray:

@@ -29,6 +29,11 @@ def as_point(x: Any, name: str) -> np.ndarray:
     return point
 
 
+def private_zeros(size: int, dtype: Any = np.float64) -> np.ndarray:
+    """Zeros on cache lines of their own. Threads that write to one line take turns at it."""
+    return np.zeros(size + 32, dtype)[16:-16]
+
+
 def _as_number(value: Any) -> float:
     if isinstance(value, float):
         return value
@@ -87,7 +92,7 @@ def objective_maker(
         plain.gradient_at(x, np.empty_like(x))
     value_ndim, slopes_ndim = np.ndim(f(plain.argument(x))), np.ndim((grad or f)(plain.argument(x)))
     compiled = _compiled_class(f, grad, takes_scalar, value_ndim > 0, slopes_ndim > 0)
-    return lambda: compiled(np.zeros(2, np.int64), grad is not None), True
+    return lambda: compiled(private_zeros(2, np.int64), grad is not None), True
 
 
 @functools.cache

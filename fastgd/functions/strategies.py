@@ -10,6 +10,7 @@ import numpy as np
 from fastgd.functions import loops
 from fastgd.functions.loops import RELATIVE_STEP, Walk
 from fastgd.functions.neighbourhood import Finding
+from fastgd.functions.objective import private_zeros
 from fastgd.jit import kernel
 from fastgd.parts.schedules import Schedule
 
@@ -46,8 +47,8 @@ class Textbook(Strategy):
 
     def __init__(self, *common: Any, schedule: Schedule, rule: Any) -> None:
         super().__init__(*common)
-        self.schedule, self.rule = schedule, rule
-        self.state = np.zeros((rule.n_states, self.walk.x.size))
+        self.schedule, self.rule, size = schedule, rule, self.walk.x.size
+        self.state = private_zeros(rule.n_states * size).reshape(rule.n_states, size)
 
     def advance(self, path: np.ndarray, steps_before: int) -> tuple[int, int, int]:
         rates = self.schedule(np.arange(steps_before, steps_before + len(path)))
@@ -73,7 +74,7 @@ class Spectral(Strategy):
         self.relative_step = RELATIVE_STEP
 
     def advance(self, path: np.ndarray, steps_before: int) -> tuple[int, int, int]:
-        scratch = [np.empty(size) for size in (10, 5, self.walk.x.size, self.walk.x.size)]
+        scratch = [private_zeros(size) for size in (10, 5, self.walk.x.size, self.walk.x.size)]
         return self._run(loops.spectral_steps, path, self.relative_step, *scratch)
 
     def resume(self, finding: Finding) -> bool:
@@ -89,7 +90,8 @@ class RandomSearch(Strategy):
     def __init__(self, *common: Any, length: float | None, rng: np.random.Generator) -> None:
         super().__init__(*common)
         size = np.maximum(np.abs(self.walk.x), self.walk.unit).max()
-        self.length = np.array([0.1 * size if length is None else length])
+        self.length = private_zeros(1)
+        self.length[0] = 0.1 * size if length is None else length
         self.rng = rng
 
     def advance(self, path: np.ndarray, steps_before: int) -> tuple[int, int, int]:
