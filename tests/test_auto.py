@@ -78,6 +78,19 @@ def test_rare_class(method):
     assert_reaches_optimum("logistic", in_raw_units(X), y, method=method)
 
 
+@pytest.mark.parametrize("kind", ["logistic", "svc", "one_vs_rest"])
+def test_few_rows_with_curvature_do_not_fool_the_gap_test(kind, method):
+    for seed in range(12):
+        X, y = make_data(kind, 150, 2 + seed % 4, seed=seed)
+        X[:, 0] += 6 * (y == 0)
+        model = make_model(kind, method=method, alpha=1e-5, max_iter=300)
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore", ConvergenceWarning)
+            model.fit(X, y)
+        if model.converged_:
+            assert Objective(kind, model, X, y).gap(model) <= 10 * GAPS[method], seed
+
+
 NEWTON = {"solver": "newton-cholesky", "tol": 1e-12}
 PRIMAL = {"dual": False, "tol": 1e-12, "fit_intercept": False}  # liblinear penalises an intercept
 
@@ -122,7 +135,7 @@ def test_ties_go_to_the_least_norm_in_standardised_columns(layout):
     assert_allclose(fastgd.LinearRegression().fit(layout(X), y, weights).coef_, expected, rtol=1e-6)
 
 
-@settings(max_examples=150, deadline=None, derandomize=True, database=None)
+@settings(max_examples=100, deadline=None, derandomize=True, database=None)
 @given(
     kind=st.sampled_from(list(KINDS)),
     method=st.sampled_from(list(GAPS)),

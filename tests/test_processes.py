@@ -3,13 +3,14 @@
 import os
 import platform
 import shutil
+import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
 from support import TESTS, assert_succeeds, make_data, make_model, parameters, start_python
-from threadpoolctl import threadpool_info
+from threadpoolctl import threadpool_info, threadpool_limits
 
 from fastgd.jit import cpu_features
 
@@ -55,6 +56,28 @@ def test_four_threads_fit_at_once_and_leave_global_state_alone(method, large):
     with ThreadPoolExecutor(4) as pool:
         assert_array_equal(list(pool.map(fit, range(4))), serial)
     assert global_state() == before
+
+
+def test_overlapping_fits_give_blas_its_threads_back():
+    data, started, may_end = make_data("linear"), threading.Event(), threading.Event()
+
+    def fit(callback):
+        make_model("linear", callback=callback, max_iter=1, tol=None).fit(*data)
+
+    def outlast_the_first_fit(epoch):
+        started.set()
+        may_end.wait(60)
+
+    def start_the_second_fit(epoch):
+        pool.submit(fit, outlast_the_first_fit)
+        started.wait(60)
+
+    with threadpool_limits(2, "blas"):
+        before = threadpool_info()
+        with ThreadPoolExecutor(1) as pool:
+            fit(start_the_second_fit)
+            may_end.set()
+        assert threadpool_info() == before
 
 
 @pytest.mark.skipif(not hasattr(os, "fork"), reason="no fork")
