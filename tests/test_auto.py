@@ -79,11 +79,12 @@ def test_rare_class(method):
 
 
 @pytest.mark.parametrize("kind", ["logistic", "svc", "one_vs_rest"])
-def test_few_rows_with_curvature_do_not_fool_the_gap_test(kind, method):
+@pytest.mark.parametrize("shape", [(150, 2), (8, 8)])
+def test_few_rows_with_curvature_do_not_fool_the_gap_test(kind, shape, method):
     for seed in range(12):
-        X, y = make_data(kind, 150, 2 + seed % 4, seed=seed)
+        X, y = make_data(kind, *shape, seed=seed)
         X[:, 0] += 6 * (y == 0)
-        model = make_model(kind, method=method, alpha=1e-5, max_iter=300)
+        model = make_model(kind, method=method, alpha=1e-6, max_iter=100)
         with warnings.catch_warnings():
             warnings.simplefilter("ignore", ConvergenceWarning)
             model.fit(X, y)
