@@ -21,7 +21,7 @@ from fastgd.models.regression import (
     TweedieRegression,
 )
 from fastgd.parts import losses, schedules, updates
-# from fastgd.sweep import sweep_learning_rates
+from fastgd.sweep import sweep_learning_rates
 
 __all__ = [
     "CustomClassifier",
@@ -40,7 +40,7 @@ __all__ = [
     "minimize",
     "reference",
     "schedules",
-    #    "sweep_learning_rates",
+    "sweep_learning_rates",
     "updates",
 ]
 

@@ -1,106 +1,84 @@
 """Rows with their targets and weights, and the passes and samples that solvers may ask for."""
 
-from collections.abc import Callable
+import math
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
+from scipy import sparse
 
-from fastgd.data.matrix import Matrix, pad, padded
+from fastgd.data.matrix import Matrix, padded
+from fastgd.data.order import epoch_order
 from fastgd.data.threads import Threads
 from fastgd.kernels.blocks import Parameters, Table
-from fastgd.kernels.passes import Moments, Sampler, sum_rows
+from fastgd.kernels.passes import sum_rows
 
-_GRAM_BLOCK_ENTRIES = 1 << 15
-_GRAM_TASK_FLOPS = 1 << 22
+_BLOCK_ENTRIES = 1 << 15  # a dense copy of this size stays in cache
+_TASK_FLOPS = 1 << 22  # enough to repay a hand-over between threads
+_NO_WEIGHTS = np.empty(0)
 
 
 class Sums(NamedTuple):
-    """One pass's weighted means over the rows, without any penalty."""
+    """Weighted sums over rows, without any penalty. `evaluate` gives means in the same form."""
 
     loss: float
-    gradient: np.ndarray
-    curvature: Any = None  # per output
-    findings: Any = None  # what a survey found, if it was active
+    gradient: Any
+    curvature: Any  # per output, with a survey
+    findings: Any  # what an active survey found
 
 
-class Picks(NamedTuple):
-    """Rows that stand for all of them in a Hessian, each `multiplicity` times."""
-
-    rows: np.ndarray
-    multiplicity: np.ndarray
-    norms: np.ndarray
-    curvatures: np.ndarray
-    scores: np.ndarray
-
-
-class MomentSurvey(NamedTuple):
-    """Asks a pass for curvature-weighted means of each column and its squared deviation."""
-
-    active: bool
-    centre: np.ndarray
-
-    def probe(self, matrix: Matrix, start: int, stop: int) -> Moments:
-        curvature, unused = np.zeros(matrix.n_outputs), np.empty((0, 0))
-        if not self.active:
-            return Moments(False, curvature, self.centre, unused, unused)
-        return Moments(True, curvature, pad(self.centre), matrix.zeros().coef, matrix.zeros().coef)
-
-    def merge(self, total: Any, probe: Moments) -> Any:
-        if total is None:
-            return probe.sums, probe.squares
-        return total[0] + probe.sums, total[1] + probe.squares
-
-    def conclude(self, matrix: Matrix, total: Any) -> Any:
-        return tuple(matrix.coefficients(sums) / matrix.n_rows for sums in total)
-
-
-class RowSurvey(NamedTuple):
-    """Asks a pass to pick rows, with chance `rates . curvatures` times the scaled norm."""
-
-    active: bool
-    centre: np.ndarray
-    scales: np.ndarray
-    rates: np.ndarray
-
-    def probe(self, matrix: Matrix, start: int, stop: int) -> Sampler:
-        curvature, cursor = np.zeros(matrix.n_outputs), np.array([0.0, 0.5, 0.5])
-        if not self.active:
-            return Sampler(False, curvature, *self[1:], np.empty((0, 0)), cursor)
-        picks = np.empty((stop - start, 3 + 2 * matrix.n_outputs))
-        return Sampler(
-            True, curvature, pad(self.centre), pad(self.scales), self.rates, picks, cursor
+def add_sums(survey: Any, total: Sums, more: Sums) -> Sums:
+    """The sum of two, made in the first one's memory."""
+    with np.errstate(all="ignore"):  # callers look for non-finite sums themselves
+        np.add(total.gradient.flat, more.gradient.flat, out=total.gradient.flat)
+        findings = None if total.findings is None else survey.merge(total.findings, more.findings)
+        return Sums(
+            total.loss + more.loss, total.gradient, total.curvature + more.curvature, findings
         )
 
-    def merge(self, total: Any, probe: Sampler) -> Any:
-        return [*(total or []), probe.picks[: int(probe.cursor[0])].copy()]
 
-    def conclude(self, matrix: Matrix, total: Any) -> Picks:
-        picks, split = np.concatenate(total), 3 + matrix.n_outputs
-        rows = picks[:, 0].astype(np.int64)
-        return Picks(rows, picks[:, 1], picks[:, 2], picks[:, 3:split], picks[:, split:])
+def stratified_marks(count: int, length: float) -> np.ndarray:
+    """A point in each of `count` equal parts. The jitter keeps any period from lining up."""
+    strata = np.arange(count)
+    jitter = strata * 0.6180339887498949
+    return (strata + jitter - np.floor(jitter)) * (length / count)
 
 
 class Dataset:
-    """X, y and weights of mean one (or None), for a loss with `n_outputs` scores per row."""
+    """X in memory, y, and weights of mean one (or None), for `n_outputs` scores per row."""
+
+    matrix_type = Matrix
 
     def __init__(
-        self, X: Any, y: np.ndarray, weights: Any, n_outputs: int, threads: Threads
+        self,
+        X: Any,
+        y: np.ndarray,
+        weights: Any,
+        n_outputs: int,
+        threads: Threads,
+        first_row: int = 0,
     ) -> None:
-        self.matrix = Matrix(X, n_outputs)
+        self.matrix = self.matrix_type(X, n_outputs)
         self.y, self.weights, self.threads = y, weights, threads
         self.n_rows, self.n_columns, self.n_outputs = *X.shape, n_outputs
+        self.first_row = first_row  # its place, if it is a part of larger data
         self._chunks = self.matrix.chunks(self.n_rows)
 
     def table(self) -> Table:
-        weights = np.empty(0) if self.weights is None else self.weights
-        return Table(self.matrix.layout(), self.y, weights)
+        return Table(
+            self.matrix.layout(), self.y, _NO_WEIGHTS if self.weights is None else self.weights
+        )
+
+    def window(self, start: int, stop: int) -> tuple["Dataset", int, int]:
+        """Data that kernels can read, and where these rows are in it."""
+        return self, start, stop
 
     def in_row_order(self) -> "Dataset":
         """The same data with each row in one piece: a copy if X is column-major."""
         if not self.matrix.by_column:
             return self
         X = np.empty(self.matrix.X.shape, self.matrix.X.dtype)
-        size = max(_GRAM_BLOCK_ENTRIES // self.n_columns, 64)  # a transposed tile stays in cache
+        size = max(_BLOCK_ENTRIES // self.n_columns, 64)
 
         def copy(span: tuple[int, int]) -> None:
             for start in range(*span, size):
@@ -109,52 +87,60 @@ class Dataset:
         self.threads.map(copy, self._chunks)
         return Dataset(X, self.y, self.weights, self.n_outputs, self.threads)
 
+    def without_empty_columns(self) -> tuple["Dataset", Any]:
+        """Where most columns must be empty: the data without them, and the columns kept."""
+        X = self.matrix.X
+        if not (
+            self.matrix.is_sparse and 0 < 2 * self.matrix.row_entries * self.n_rows < self.n_columns
+        ):
+            return self, None
+        kept, indices = np.unique(X.indices[: X.nnz], return_inverse=True)
+        parts = X.data[: X.nnz], indices.astype(X.indices.dtype), X.indptr
+        narrow = sparse.csr_array(parts, shape=(self.n_rows, len(kept)))
+        return Dataset(narrow, self.y, self.weights, self.n_outputs, self.threads), kept
+
+    def epoch(
+        self, sampling: str, seed: int, epoch: int, piece: int
+    ) -> Iterator[tuple["Dataset", np.ndarray]]:
+        """An epoch's rows, `piece` at a time, with the in-memory data that each indexes."""
+        return ((self, rows) for rows in epoch_order(self.n_rows, sampling, seed, epoch, piece))
+
     def sum_rows(
         self, loss: Any, parameters: Parameters, order: Any = None, survey: Any = None
-    ) -> tuple[float, Parameters, Any, Any]:
-        """Sums over rows `order` (default: all) of loss, gradient, curvature and findings."""
-        matrix = self.matrix
-        total: list[Any] = [0.0, None, 0.0, None]
+    ) -> Sums:
+        """One fused pass over the rows `order`, or all of them."""
+        total: list[Sums] = []
 
-        def run(span: tuple[int, int]) -> tuple[float, Parameters, Any]:
-            gradient = matrix.zeros()
-            probe = None if survey is None else survey.probe(matrix, *span)
+        def run(span: tuple[int, int]) -> Sums:
+            part, start, stop = self.window(*span)
+            gradient, work = part.matrix.zeros(), part.matrix.work()
+            probe = None if survey is None else survey.probe(part.matrix, stop - start)
             value = sum_rows(
-                self.table(), order, *span, loss, parameters, gradient, matrix.work(), probe
+                part.table(), order, start, stop, loss, parameters, gradient, work, probe
             )
-            return value, gradient, probe
+            if probe is None:
+                return Sums(value, gradient, 0.0, None)
+            findings = survey.found(probe, part.first_row) if survey.active else None
+            return Sums(value, gradient, probe.curvature, findings)
 
-        def collect(result: tuple[float, Parameters, Any]) -> None:
-            value, gradient, probe = result
-            total[0] += value
-            with np.errstate(all="ignore"):  # callers look for non-finite sums themselves
-                if total[1] is None:
-                    total[1] = gradient
-                else:
-                    np.add(total[1].flat, gradient.flat, out=total[1].flat)
-                if probe is not None:
-                    total[2] += probe.curvature
-                    total[3] = survey.merge(total[3], probe) if survey.active else None
+        def collect(sums: Sums) -> None:
+            total[:] = [add_sums(survey, total[0], sums) if total else sums]
 
         self.threads.fold(
-            run, self._chunks if order is None else matrix.chunks(len(order)), collect
+            run, self._chunks if order is None else self.matrix.chunks(len(order)), collect
         )
-        return total[0], total[1], total[2], total[3]
+        return total[0]
 
     def evaluate(self, loss: Any, theta: np.ndarray, survey: Any = None) -> Sums:
         value, sums, curvature, found = self.sum_rows(loss, self.matrix.pack(theta), None, survey)
         gradient = self.matrix.unpack(sums)
         gradient *= 1 / self.n_rows
-        findings = None if found is None else survey.conclude(self.matrix, found)
+        findings = None if found is None else survey.conclude(self.matrix, found, self.n_rows)
         return Sums(value / self.n_rows, gradient, curvature / self.n_rows, findings)
 
     def spread_rows(self, count: int) -> np.ndarray:
-        """About `count` rows, one from each equal share of the weight. Always the same ones."""
-        if count >= self.n_rows and self.weights is None:
-            return np.arange(self.n_rows)
-        strata = np.arange(count)
-        # Jitter by the golden ratio, so that no period in the rows lines up with the strata.
-        marks = (strata + strata * 0.6180339887498949 % 1) * (self.n_rows / count)
+        """`count` rows, one from each equal share of the weight. Always the same ones."""
+        marks = stratified_marks(count, self.n_rows)
         if self.weights is not None:
             cumulative = np.cumsum(self.weights)
             marks = np.searchsorted(
@@ -167,6 +153,45 @@ class Dataset:
         rows = self.spread_rows(count)
         return Dataset(self.matrix.take(rows), self.y[rows], None, self.n_outputs, self.threads)
 
+    def dense_sample(self, count: int) -> np.ndarray:
+        """The rows of such a sample, as float64."""
+        return self.gather(self.spread_rows(count), np.zeros(self.n_columns))
+
+    def gather(self, rows: np.ndarray, centre: np.ndarray) -> np.ndarray:
+        return self.matrix.gather(rows, centre, np.ones(len(rows)))[:, :-1]
+
+    def sum_blocks(
+        self,
+        function: Callable[[np.ndarray, Any], np.ndarray],
+        rows: np.ndarray,
+        centre: np.ndarray,
+        factors: np.ndarray,
+        width: int,
+        extras: Any = None,
+    ) -> np.ndarray:
+        """Sum `function(block, its extras)` over dense blocks `factors * [X[rows] - centre, 1]`.
+
+        `width` is that of the product being formed, which sets the sizes of blocks and tasks.
+        """
+        size, flops, count = (
+            max(_BLOCK_ENTRIES // width, 512),
+            len(rows) * width**2,
+            max(len(rows), 1),
+        )
+        share = padded(
+            -(-count // (4 if flops > 16 * _TASK_FLOPS else 2 if flops > _TASK_FLOPS else 1))
+        )
+
+        def run(first: int) -> Any:
+            last, total = min(first + share, count), 0.0
+            for start in range(first, last, size):
+                place = slice(start, min(start + size, last))
+                block = self.matrix.gather(rows[place], centre, factors[place])
+                total += function(block, None if extras is None else extras[place])
+            return total
+
+        return sum(self.threads.map(run, range(0, count, share)))
+
     def target_means(self) -> np.ndarray:
         """The weighted mean of y or, with several outputs, each class's share."""
         if self.n_outputs > 1:
@@ -177,28 +202,23 @@ class Dataset:
             return np.array([2 * np.count_nonzero(self.y > 0) / self.n_rows - 1])
         return np.array([self.y.mean(dtype=np.float64)])
 
-    def sum_blocks(
-        self,
-        function: Callable[[np.ndarray, slice], np.ndarray],
-        rows: np.ndarray,
-        centre: np.ndarray,
-        factors: np.ndarray,
-        width: int,
-    ) -> np.ndarray:
-        """Sum `function(block, place)` over dense blocks `factors * [X[rows] - centre, 1]`.
+    def lightest_weight(self) -> float:
+        return (
+            1.0
+            if self.weights is None
+            else self.weights.min(where=self.weights > 0, initial=math.inf)
+        )
 
-        `place` is the block's slice of `rows`, and `width` that of the product being formed.
-        """
-        size = max(_GRAM_BLOCK_ENTRIES // width, 512)
-        n_tasks = 4 if len(rows) * width**2 > 16 * _GRAM_TASK_FLOPS else 1
-        n_tasks = max(n_tasks, 1 + (len(rows) * width**2 > _GRAM_TASK_FLOPS))
-        share = padded(-(-max(len(rows), 1) // n_tasks))
+    def extremes(self) -> np.ndarray:
+        """A row per chunk: the sum and the largest of weight x (|row|² + 1), and y's range."""
 
-        def run(first: int) -> np.ndarray:
-            last, total = min(first + share, len(rows)), 0.0
-            for start in range(first, max(last, first + 1), size):
-                place = slice(start, min(start + size, last))
-                total += function(self.matrix.gather(rows[place], centre, factors[place]), place)
-            return total  # type: ignore[return-value]
+        def measure(span: tuple[int, int]) -> tuple[float, ...]:
+            part, start, stop = self.window(*span)
+            norms, y = part.matrix.squared_norms(start, stop) + 1, part.y[start:stop]
+            if part.weights is not None:
+                norms = np.where(
+                    part.weights[start:stop] > 0, part.weights[start:stop] * norms, 0.0
+                )
+            return norms.sum(), norms.max(), y.min(), y.max()
 
-        return sum(self.threads.map(run, range(0, max(len(rows), 1), share)))
+        return np.array([measure(span) for span in self._chunks])

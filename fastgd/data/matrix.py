@@ -12,14 +12,19 @@ from scipy import sparse
 from fastgd.data.threads import Threads
 from fastgd.kernels.blocks import Parameters, Work
 from fastgd.kernels.layouts import Columns, Rows, Sparse, SparseOutputs
-from fastgd.kernels.rows import Probabilities, count_entries, gather_rows, score_rows
+from fastgd.kernels.rows import Probabilities, count_entries, gather_rows, norm_rows, score_rows
 from fastgd.kernels.simd import PAD
+
+FLOATS = (np.dtype(np.float64), np.dtype(np.float32))
 
 _BLOCK_BYTES = 16 << 10  # read twice, so it has to stay in the first-level cache
 _COLUMN_BLOCK_BYTES = 256 << 10  # each column needs a run of some length: second-level cache
 
 _ROW_OVERHEAD = 8  # a row's loss costs about as much as this many entries
 _SMALLEST_CHUNK, _LARGEST_CHUNK = 1 << 18, 1 << 22  # entries: repay a hand-over, allow Ctrl-C
+
+
+_MOST_CHUNK_ROWS = 1 << 17  # bounds a survey's buffer
 
 
 def padded(length: int) -> int:
@@ -43,12 +48,16 @@ def pad(vector: np.ndarray) -> np.ndarray:
 class Matrix:
     """A checked float array in one block of memory, or CSR matrix, used where it lies."""
 
-    def __init__(self, X: Any, n_outputs: int) -> None:
+    largest_chunk = _LARGEST_CHUNK
+
+    def __init__(self, X: Any, n_outputs: int, row_entries: float | None = None) -> None:
         self.X, self.n_outputs = X, n_outputs
         self.n_rows, self.n_columns = X.shape
         self.is_sparse = sparse.issparse(X)
         self.by_column = not self.is_sparse and not X.flags.c_contiguous
-        self.row_entries = X.nnz / self.n_rows if self.is_sparse else self.n_columns
+        self.row_entries = row_entries or (
+            X.nnz / self.n_rows if self.is_sparse else self.n_columns
+        )
         # Several outputs share the wait for memory, and on sparse rows the vectors too.
         self.row_cost = (self.row_entries + _ROW_OVERHEAD) * (1 + (n_outputs - 1) / 3)
         self._column_major_coef = self.is_sparse and n_outputs > 1
@@ -64,6 +73,10 @@ class Matrix:
         if self._column_major_coef:
             return SparseOutputs(*self._layout, aligned_zeros(1, padded(self.n_outputs)))
         return self._layout
+
+    def window(self, start: int, stop: int) -> tuple["Matrix", int, int]:
+        """A matrix that kernels can read, and where these rows are in it."""
+        return self, start, stop
 
     def zeros(self) -> Parameters:
         if self._column_major_coef:
@@ -113,8 +126,10 @@ class Matrix:
         n_chunks = 1
         while n_chunks < 4 and cost >= 2 * n_chunks * smallest * n_chunks:
             n_chunks *= 2
-        largest = max(_LARGEST_CHUNK * (4 if self.is_sparse else 1), 4 * smallest)
-        n_chunks *= math.ceil(cost / n_chunks / largest)
+        largest = max(
+            self.largest_chunk * (4 if self.is_sparse else 1), 64 * self.n_columns * self.n_outputs
+        )
+        n_chunks *= math.ceil(max(cost / largest, count / _MOST_CHUNK_ROWS) / n_chunks)
         size = padded(-(-count // n_chunks))
         return [(start, min(start + size, count)) for start in range(0, count, size)]
 
@@ -127,19 +142,34 @@ class Matrix:
         parameters.intercept[: self.n_outputs] = intercept
         out = np.empty((self.n_rows, max(self.n_outputs, 1 + as_probabilities)))
         link = Probabilities() if as_probabilities else None
-        with Threads(n_jobs) as threads:
-            sums = threads.map(
-                lambda span: score_rows(
-                    self.layout(), None, *span, parameters, self.work(), link, out
-                ),
-                self.chunks(self.n_rows),
+
+        def score(span: tuple[int, int]) -> float:
+            part, start, stop = self.window(*span)
+            return score_rows(
+                part.layout(),
+                None,
+                start,
+                stop,
+                parameters,
+                part.work(),
+                link,
+                out[span[0] - start :],
             )
+
+        with Threads(n_jobs) as threads:
+            sums = threads.map(score, self.chunks(self.n_rows))
         return out, math.isfinite(sum(sums))
 
     def scores_of(self, rows: np.ndarray, parameters: Parameters) -> np.ndarray:
         out = np.empty((len(rows), self.n_outputs))
         score_rows(self.layout(), rows, 0, len(rows), parameters, self.work(), None, out)
         return out
+
+    def norms_of(self, rows: np.ndarray, scales: np.ndarray) -> np.ndarray:
+        """For each of `rows`, the sum over columns of `scales` times the squared entry."""
+        out = np.zeros(padded(len(rows)))
+        norm_rows(self._layout, rows, np.zeros(padded(len(scales))), pad(scales), out)
+        return out[: len(rows)]
 
     def column_counts(self, threads: Threads) -> np.ndarray:
         """Stored entries per column of a sparse X."""
@@ -159,10 +189,11 @@ class Matrix:
         gather_rows(self._layout, rows, centre, factors, out)
         return out
 
-    def squared_norms(self) -> np.ndarray:
+    def squared_norms(self, start: int, stop: int) -> np.ndarray:
+        X = self.X[start:stop]
         if self.is_sparse:
-            return np.asarray(self.X.multiply(self.X).sum(axis=1, dtype=np.float64)).ravel()
-        return np.einsum("ij,ij->i", self.X, self.X, dtype=np.float64)
+            return np.asarray(X.multiply(X).sum(axis=1, dtype=np.float64)).ravel()
+        return np.einsum("ij,ij->i", X, X, dtype=np.float64)
 
     def take(self, rows: np.ndarray) -> Any:
         """A copy of some rows in the same layout, so that nothing new is compiled for it."""

@@ -48,7 +48,7 @@ class Threads:
     def fold(
         self, function: Callable[[Any], Any], items: Sequence[Any], collect: Callable[[Any], None]
     ) -> None:
-        """Call `collect(function(item))`, collecting in the items' order and as soon as possible."""
+        """Call `collect(function(item))`, in the items' order and as soon as possible."""
         n_helpers = min(self.count, len(items)) - 1
         if n_helpers < 1:
             for item in items:
@@ -91,8 +91,17 @@ class Threads:
 
 
 @functools.cache
-def _blas() -> Any:
-    return ThreadpoolController().select(user_api="blas")
+def _blas_libraries() -> list[Any]:
+    return ThreadpoolController().select(user_api="blas").lib_controllers
+
+
+def _set_blas_threads(counts: list[int]) -> None:
+    for library, count in zip(_blas_libraries(), counts, strict=True):
+        # Since 3.8, threadpoolctl ignores all but the thread that last set OpenBLAS's count.
+        release = getattr(library, "clear_controlling_thread", lambda force: None)
+        release(force=True)
+        library.set_num_threads(count)
+        release(force=True)
 
 
 class _SerialBlas:
@@ -111,7 +120,8 @@ class _SerialBlas:
     def __call__(self) -> Iterator[None]:
         with self._lock:
             if not self._users:
-                self._limit = _blas().limit(limits=1)
+                self._counts = [library.get_num_threads() for library in _blas_libraries()]
+                _set_blas_threads([1] * len(self._counts))
             self._users += 1
         try:
             yield
@@ -119,7 +129,7 @@ class _SerialBlas:
             with self._lock:
                 self._users -= 1
                 if not self._users:
-                    self._limit.restore_original_limits()
+                    _set_blas_threads(self._counts)
 
 
 serial_blas = _SerialBlas()

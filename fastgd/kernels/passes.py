@@ -17,6 +17,8 @@ from fastgd.kernels.blocks import (
 )
 from fastgd.kernels.layouts import Block
 
+PICK_FIELDS = 4
+
 
 @kernel
 def sum_rows(
@@ -67,7 +69,7 @@ class Sampler(NamedTuple):
 
     Rare classes, rare categories and heavy tails, which a uniform sample misses, are then all
     kept. The chances are laid end to end and one random point is drawn in each unit of length.
-    A pick is recorded as: row, 1 / chance, norm, curvatures, scores.
+    A pick is recorded as: row, 1 / chance, norm, weight, curvatures, scores.
     """
 
     active: bool
@@ -107,7 +109,9 @@ class Sampler(NamedTuple):
                 hits, distance, place = hits + 1, distance + 1 - place + following, following
             pick = self.picks[n_picks]
             pick[0], pick[1], pick[2] = block.first + t, hits / chances[t], norms[t]
+            pick[3] = work.weights[t]
             for k in range(n_outputs):
-                pick[3 + k], pick[3 + n_outputs + k] = work.curvatures[k, t], work.scores[k, t]
+                pick[PICK_FIELDS + k] = work.curvatures[k, t]
+                pick[PICK_FIELDS + n_outputs + k] = work.scores[k, t]
             n_picks += 1
         self.cursor[0], self.cursor[1], self.cursor[2] = n_picks, distance, place

@@ -21,36 +21,22 @@ from fastgd.kernels.layouts import Block, entries
 from fastgd.kernels.steps import soft_threshold
 
 
-class Moves(NamedTuple):
-    """What one row does to each parameter that it touches, arranged like `Parameters.flat`."""
-
-    rate: Any
-    drift: Any  # rate x the anchor's gradient
-    shrink: Any  # 1 / (1 + rate x the ridge): taken implicitly, it is stable at any rate
-    threshold: Any  # rate x the L1 penalty; None without one
-    origin: Any  # the anchor's coefficients, for the threshold
-
-
 class Anchor(NamedTuple):
-    scores: Any  # [position in this call, output]
-    work: Work  # a block's scores and slopes at the anchor; `spare` holds its rows' reach
-    rates: Any  # per column
-    zeros: Any
-    intercept_rate: float
+    """For the rows of one call, by position."""
+
+    scores: Any  # [position, output]
+    reach: Any  # how far a unit correction moves the row's own score
+    work: Work  # a block's scores, slopes and, in `spare`, reach
 
 
 @inline
-def _sparsify(threshold: Any, origin: Any, j: int, value: float, share: float) -> float:
+def _moved(
+    threshold: Any, origin: Any, j: Any, value: float, shrink: float, n_rows: float
+) -> float:
+    """Apply the penalties to parameter j. The ridge is implicit, and so stable at any rate."""
     if threshold is None:
-        return value
-    return soft_threshold(origin[j] + value, share * threshold[j]) - origin[j]
-
-
-@inline
-def _moved(moves: Moves, j: int, value: float, correction: float, n_rows: float) -> float:
-    shrink = moves.shrink[j]
-    value = shrink * (value - moves.rate[j] * correction - n_rows * moves.drift[j])
-    return _sparsify(moves.threshold, moves.origin, j, value, shrink * n_rows)
+        return shrink * value
+    return soft_threshold(origin[j] + shrink * value, shrink * n_rows * threshold[j]) - origin[j]
 
 
 @inline
@@ -61,13 +47,12 @@ def _damping(reach: float, along: float, squared: float) -> float:
 
 def _prepare(self: Any, table: Table, block: Block, loss: Any, work: Work) -> None:
     anchor = self.anchor
-    for k in range(len(work.scores)):
-        for t in range(block.count):
+    for t in range(block.count):
+        for k in range(len(work.scores)):
             anchor.work.scores[k, t] = anchor.scores[block.first + t, k]
     apply_loss(table, loss, anchor.work, block.count, False)
     for t in range(block.count):
-        anchor.work.spare[t] = anchor.intercept_rate
-    table.X.add_norms(block, anchor.zeros, anchor.rates, anchor.work.spare)
+        anchor.work.spare[t] = anchor.reach[block.first + t]
 
 
 def _score(
@@ -108,10 +93,17 @@ def _correct_row(anchor: Work, t: int, score: float, slope: float) -> float:
 
 @part
 class DenseReducedStep(NamedTuple):
-    """For dense rows whose last column stands for the intercept."""
+    """For dense rows whose last column stands for the intercept.
 
-    moves: Moves
-    anchor: Anchor
+    The arrays are arranged like `Parameters.flat`, and are per row of a batch.
+    """
+
+    anchor: Any
+    threshold: Any  # rate x the L1 penalty; None without one
+    origin: Any  # the anchor's coefficients, for the threshold
+    rate: Any
+    shrink: Any  # 1 / (1 + a batch's rate x the ridge)
+    drift: Any  # rate x the anchor's gradient
     corrections: Parameters
     batch_size: float
 
@@ -122,14 +114,15 @@ class DenseReducedStep(NamedTuple):
         add_gradient(X, block, work.slopes, self.corrections)
 
     def finish(self, parameters: Parameters, size: int, number: int) -> None:
-        # A short last batch takes a whole step, on the mean of its own rows' corrections.
+        # A short last batch takes a whole step on its own rows' mean, unless they are too few.
         flat, sums, boost = parameters.flat, self.corrections.flat, self.batch_size / size
-        if boost > 2:  # too few rows to bear one
-            for j in range(len(sums)):
-                sums[j] = 0.0
-            return
         for j in range(parameters.coef.size):
-            flat[j], sums[j] = _moved(self.moves, j, flat[j], boost * sums[j], self.batch_size), 0.0
+            if boost <= 2:
+                value = flat[j] - self.rate[j] * boost * sums[j] - self.batch_size * self.drift[j]
+                flat[j] = _moved(
+                    self.threshold, self.origin, j, value, self.shrink[j], self.batch_size
+                )
+            sums[j] = 0.0
 
     def take_row(
         self,
@@ -153,29 +146,30 @@ class SparseReducedStep(NamedTuple):
     A batch has to be one block.
     """
 
-    moves: Moves
-    anchor: Anchor
+    anchor: Any
+    threshold: Any
+    origin: Any
+    moves: Any  # per column, side by side in the cache: rate, shrink, each output's drift
+    corrections: Any  # one row's
 
     prepare, score, score_row = _prepare, _score, _score_row  # type: ignore[misc]
 
     def absorb(self, X: Any, block: Block, parameters: Parameters, work: Work, number: int) -> None:
         _correct_block(self.anchor.work, work, block.count)
-        flat, moves, n_outputs = parameters.flat, self.moves, len(work.slopes)
-        corrections, width = self.anchor.work.totals, np.uint64(len(parameters.intercept))
+        flat, n_outputs, width = parameters.flat, len(work.slopes), len(parameters.intercept)
         for t in range(block.count):
             for k in range(n_outputs):
-                j, corrections[k] = parameters.coef.size + k, work.slopes[k, t]
-                flat[j] = _moved(moves, j, flat[j], corrections[k], 1.0)
+                j, self.corrections[k] = parameters.coef.size + k, work.slopes[k, t]
+                flat[j] = self.moved(len(self.moves) - 1, k, j, flat[j], self.corrections[k])
+            if n_outputs == 1:
+                self.move_entries(X, block, t, self.corrections[0], flat)
+                continue
             start, stop = entries(X, block, t)
             for p in range(start, stop):
-                first, x = X.indices[p] * width, X.data[p]
-                if n_outputs == 1:
-                    flat[first] = _moved(moves, first, flat[first], corrections[0] * x, 1.0)
-                    continue
-                for k in range(np.uint64(n_outputs)):
-                    flat[first + k] = _moved(
-                        moves, first + k, flat[first + k], corrections[k] * x, 1.0
-                    )
+                column, x = X.indices[p], X.data[p]
+                for output in range(np.uint64(n_outputs)):
+                    i = column * np.uint64(width) + output
+                    flat[i] = self.moved(column, output, i, flat[i], self.corrections[output] * x)
 
     def finish(self, parameters: Parameters, size: int, number: int) -> None:
         pass
@@ -190,9 +184,19 @@ class SparseReducedStep(NamedTuple):
         parameters: Parameters,
         carry: Any,
     ) -> Any:
-        flat, correction = parameters.flat, _correct_row(self.anchor.work, t, score, slope)
-        start, stop = entries(X, row, 0)
+        correction = _correct_row(self.anchor.work, t, score, slope)
+        self.move_entries(X, row, 0, correction, parameters.flat)
+        return self.moved(
+            len(self.moves) - 1, 0, parameters.coef.size, carry[0], correction
+        ), np.nan
+
+    def move_entries(self, X: Any, block: Block, t: int, correction: float, flat: Any) -> None:
+        start, stop = entries(X, block, t)
         for p in range(start, stop):
             j = X.indices[p]
-            flat[j] = _moved(self.moves, j, flat[j], correction * X.data[p], 1.0)
-        return _moved(self.moves, parameters.coef.size, carry[0], correction, 1.0), np.nan
+            flat[j] = self.moved(j, 0, j, flat[j], correction * X.data[p])
+
+    def moved(self, column: Any, output: Any, j: Any, value: float, correction: float) -> float:
+        drift = self.moves[column, np.uint64(output) + np.uint64(2)]
+        value -= self.moves[column, 0] * correction + drift
+        return _moved(self.threshold, self.origin, j, value, self.moves[column, 1], 1.0)

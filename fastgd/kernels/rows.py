@@ -76,3 +76,9 @@ def count_entries(X: Any, start: int, stop: int, out: Any) -> None:
     """Add to each column the entries that sparse rows start to stop store in it."""
     for p in range(X.indptr[start], X.indptr[stop]):
         out[X.indices[p]] += 1.0
+
+
+@kernel
+def norm_rows(X: Any, rows: Any, centre: Any, scales: Any, out: Any) -> None:
+    """out[t] += the sum over j of scales[j] * (X[rows[t], j] - centre[j])²."""
+    X.add_norms(Block(rows, 0, len(rows), 0), centre, scales, out)

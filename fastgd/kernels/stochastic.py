@@ -19,8 +19,9 @@ def run_batches(
     step: Any,
 ) -> float:
     """Update after each `batch_size` rows of `order`, and return the sum of the losses met."""
-    loss_sum, number = 0.0, 0
-    for start in range(0, len(order), batch_size):
+    loss_sum = 0.0
+    for number in range(-(-len(order) // batch_size)):
+        start = number * batch_size
         size = min(batch_size, len(order) - start)
         for first in range(start, start + size, work.size):
             block = Block(order, first, min(work.size, start + size - first), work.ahead)
@@ -29,7 +30,7 @@ def run_batches(
             loss_sum += apply_loss(table, loss, work, block.count, False)
             step.absorb(table.X, block, parameters, work, number)
         step.finish(parameters, size, number)
-        number += 1
+
     return loss_sum
 
 

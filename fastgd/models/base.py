@@ -1,9 +1,11 @@
 """What all models share: their parameters, `fit`, and the raw scores."""
 
+import contextlib
 import copy
-import math
+import functools
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from dataclasses import replace
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -12,16 +14,20 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils.validation import check_is_fitted
 
 from fastgd.data.dataset import Dataset
+from fastgd.data.mapped import MappedDataset, MappedMatrix, is_large_map
 from fastgd.data.matrix import Matrix
 from fastgd.data.threads import Threads, serial_blas
-from fastgd.errors import DivergenceError
-from fastgd.models.inputs import check_features, check_vector, check_weights, require_finite
-from fastgd.models.settings import Settings, check_settings
-from fastgd.solvers.descent import Descent
-from fastgd.solvers.driver import Outcome, Stopping, drive
+from fastgd.models.inputs import (
+    check_features,
+    check_vector,
+    check_weights,
+    is_dask,
+    require_finite,
+)
+from fastgd.models.settings import check_settings
+from fastgd.solvers.driver import Outcome, Stopping
 from fastgd.solvers.objective import NonFiniteStart, Objective
-from fastgd.solvers.reduced import ReducedDescent
-from fastgd.solvers.textbook import Diverged, Textbook, safe_rate
+from fastgd.solvers.strategy import solve, solve_chunk
 
 MAX_COEFFICIENTS = 1 << 28
 
@@ -33,6 +39,40 @@ class Epoch(NamedTuple):
     loss: float
     coef: np.ndarray
     intercept: Any
+
+
+@contextlib.contextmanager
+def _solving(n_jobs: int | None) -> Iterator[Threads]:
+    # Overflow is found from the values, and reported with its cause.
+    with Threads(n_jobs) as threads, serial_blas(), np.errstate(all="ignore"):
+        yield threads
+
+
+@contextlib.contextmanager
+def _naming_the_cause(data: Dataset) -> Iterator[None]:
+    try:
+        yield
+    except NonFiniteStart:
+        require_finite(data.matrix.X, "X")
+        raise ValueError(
+            "The loss or its derivatives overflow where the fit starts: X, y or the initial "
+            "coefficients hold values that are too large (the limit is about 1e150)."
+        ) from None
+
+
+def lazy_on_dask(method: Any) -> Any:
+    """Make a prediction method return a Dask array for a Dask X."""
+
+    @functools.wraps(method)
+    def predict(self: Any, X: Any) -> Any:
+        if not is_dask(X):
+            return method(self, X)
+        from fastgd.models.distributed import predict_lazily
+
+        check_is_fitted(self)
+        return predict_lazily(self, method.__name__, X)
+
+    return predict
 
 
 class LinearModel(BaseEstimator):
@@ -113,27 +153,65 @@ class LinearModel(BaseEstimator):
         -------
         self
         """
-        draft = copy.copy(self)
-        settings = check_settings(self)
-        # Overflow is found from the values, and reported with its cause.
-        with Threads(self.n_jobs) as threads, serial_blas(), np.errstate(all="ignore"):
-            objective = draft._objective(X, y, sample_weight, threads)
-            start = self._start(draft, objective, coef_init, intercept_init)
-            validate = draft._validator(objective, X_val, y_val)
-            outcome, complaint = draft._solve(objective, settings, start, validate)
-        draft.coef_, draft.intercept_ = draft._split(outcome.theta)
-        draft.loss_curve_, draft.n_iter_ = np.array(outcome.curve), len(outcome.curve)
-        draft.validation_curve_ = None if validate is None else np.array(outcome.validation_curve)
-        draft.converged_, draft.stop_reason_ = outcome.reason == "converged", outcome.reason
-        if not hasattr(draft, "feature_names_in_"):
-            vars(self).pop("feature_names_in_", None)
-        vars(self).update(vars(draft))
+        draft, settings = copy.copy(self), check_settings(self)
+        stopping = Stopping(
+            int(self.max_iter),
+            settings.tol,
+            self.target_loss,
+            self.callback and draft._call_back,
+            patience=self.n_iter_no_change,
+            verbose=bool(self.verbose),
+        )
+        with _solving(self.n_jobs) as threads:
+            data, loss, weight = draft._load(X, y, sample_weight, threads)
+            objective = draft._objective(data, loss, weight)
+            start = self._start(draft, objective, coef_init, intercept_init, self.warm_start)
+            stopping = replace(stopping, validate=draft._validator(objective, X_val, y_val))
+            with _naming_the_cause(data):
+                outcome, seen = solve(objective, settings, start, stopping, weight)
+            complaint = _complaint(outcome, objective, settings.tol)
+        self._adopt(draft, outcome, seen)
         if complaint:
             warnings.warn(complaint, ConvergenceWarning, stacklevel=2)
         return self
 
-    def _encode(self, y: np.ndarray, weights: Any) -> tuple[np.ndarray, Any, Any, int]:
-        """The targets and weights as the loss reads them, the loss, and its number of outputs."""
+    def _partial_fit(self, X: Any, y: Any, sample_weight: Any, classes: Any) -> Self:
+        if is_dask(X):
+            raise ValueError(
+                "partial_fit takes one chunk in memory: compute each partition, or use fit."
+            )
+        draft, settings, seen = copy.copy(self), check_settings(self), getattr(self, "_seen", {})
+        with _solving(self.n_jobs) as threads:
+            data, loss, weight = draft._load(
+                X, y, sample_weight, threads, not hasattr(self, "coef_"), classes
+            )
+            objective = draft._objective(data, loss, seen.get("weight", 0.0) + weight)
+            start = self._start(draft, objective, None, None, True)
+            with _naming_the_cause(data):
+                outcome, seen = solve_chunk(objective, settings, start, seen, weight)
+        self._adopt(draft, outcome, seen)
+        return self
+
+    def _adopt(self, draft: Any, outcome: Outcome, seen: dict[str, Any]) -> None:
+        """Take the results all at once, so that no failure leaves half a model."""
+        draft.coef_, draft.intercept_ = draft._split(outcome.theta)
+        draft.loss_curve_, draft.n_iter_ = np.array(outcome.curve), len(outcome.curve)
+        draft.validation_curve_ = (
+            np.array(outcome.validation_curve) if outcome.validation_curve else None
+        )
+        draft.converged_, draft.stop_reason_ = outcome.reason == "converged", outcome.reason
+        draft._seen = seen
+        if not hasattr(draft, "feature_names_in_"):
+            vars(self).pop("feature_names_in_", None)
+        vars(self).update(vars(draft))
+
+    def _encode(
+        self, y: np.ndarray, weights: Any, declared: Any
+    ) -> tuple[np.ndarray, Any, Any, int]:
+        """The targets and weights as the loss reads them, the loss, and its number of outputs.
+
+        For a chunk of a stream, `declared` is not None, and holds the classes if there are any.
+        """
         raise NotImplementedError
 
     def _encode_held_out(self, y: np.ndarray) -> np.ndarray:
@@ -143,33 +221,49 @@ class LinearModel(BaseEstimator):
         """`coef_` and `intercept_`."""
         raise NotImplementedError
 
-    def _objective(self, X: Any, y: Any, sample_weight: Any, threads: Threads) -> Objective:
-        X = check_features(self, X, reset=True)
-        n_rows, n_columns = X.shape
-        y, weights, loss, n_outputs = self._encode(
-            check_vector(self, y, n_rows), check_weights(sample_weight, n_rows)
-        )
-        if n_columns * n_outputs > MAX_COEFFICIENTS:
-            raise ValueError(
-                f"{n_columns:,} columns by {n_outputs:,} outputs is past the limit of "
-                f"{MAX_COEFFICIENTS:,} coefficients."
-            )
-        total_weight = n_rows if weights is None else float(weights.sum())
+    def _load(
+        self,
+        X: Any,
+        y: Any,
+        sample_weight: Any,
+        threads: Threads,
+        reset: bool = True,
+        declared: Any = None,
+    ) -> tuple[Dataset, Any, float]:
+        """The checked data, the loss, and the total weight."""
+        if is_dask(X):
+            if self.method != "batch":
+                raise ValueError(
+                    f"method={self.method!r} updates the model row after row, which workers cannot "
+                    'share. Use method="batch" with Dask, or give partial_fit each partition.'
+                )
+            from fastgd.models.distributed import spread_data
+
+            return spread_data(self, X, y, sample_weight, threads)
+        X = check_features(self, X, reset=reset)
+        n_rows = X.shape[0]
+        y, weights = check_vector(self, y, n_rows), check_weights(sample_weight, n_rows)
+        y, weights, loss, n_outputs = self._encode(y, weights, declared)
+        total_weight = float(n_rows if weights is None else weights.sum())
         if weights is not None:
             weights = weights / (total_weight / n_rows)
-        alpha, l1_ratio = (
-            float(1 / total_weight if self.alpha is None else self.alpha),
-            float(self.l1_ratio),
-        )
-        data = Dataset(X, y, weights, n_outputs, threads)
-        return Objective(
-            data, loss, alpha * l1_ratio, alpha * (1 - l1_ratio), bool(self.fit_intercept)
-        )
+        kind = MappedDataset if is_large_map(X) else Dataset
+        return kind(X, y, weights, n_outputs, threads), loss, total_weight
+
+    def _objective(self, data: Dataset, loss: Any, total_weight: float) -> Objective:
+        if data.n_columns * data.n_outputs > MAX_COEFFICIENTS:
+            raise ValueError(
+                f"{data.n_columns:,} columns by {data.n_outputs:,} outputs is past the limit of "
+                f"{MAX_COEFFICIENTS:,} coefficients."
+            )
+        alpha = float(1 / total_weight if self.alpha is None else self.alpha)
+        l1 = alpha * float(self.l1_ratio)
+        return Objective(data, loss, l1, alpha - l1, bool(self.fit_intercept))
 
     def _start(
-        self, draft: Any, objective: Objective, coef: Any, intercept: Any
+        self, draft: Any, objective: Objective, coef: Any, intercept: Any, warm: bool
     ) -> np.ndarray | None:
-        if self.warm_start and hasattr(self, "coef_"):
+        if warm and hasattr(self, "coef_"):
             if not np.array_equal(getattr(self, "classes_", ()), getattr(draft, "classes_", ())):
                 raise ValueError("warm_start needs the same classes as the last fit.")
             coef = self.coef_ if coef is None else coef
@@ -200,51 +294,19 @@ class LinearModel(BaseEstimator):
             return None
         if X is None or y is None:
             raise ValueError("X_val and y_val must be given together.")
-        X = check_features(self, X, reset=False)
-        require_finite(X, "X_val")
-        y = self._encode_held_out(check_vector(self, y, X.shape[0], "y_val"))
-        data = Dataset(X, y, None, objective.data.n_outputs, objective.data.threads)
-        return lambda theta: data.evaluate(objective.loss, theta).loss
+        threads = objective.data.threads
+        if is_dask(X):
+            from fastgd.models.distributed import spread_data
 
-    def _solve(
-        self, objective: Objective, settings: Settings, start: Any, validate: Any
-    ) -> tuple[Outcome, str | None]:
-        """The outcome, and what to warn of."""
-        batching, schedule, rule, tol = settings
-        stopping = Stopping(
-            int(self.max_iter),
-            tol,
-            self.target_loss,
-            self.callback and self._call_back,
-            validate,
-            self.n_iter_no_change,
-            bool(self.verbose),
-        )
-        solver: Any
-        try:
-            if schedule is not None:
-                start = np.zeros(objective.shape) if start is None else start
-                solver = Textbook(objective, start, tol, batching, schedule, rule)
-            elif batching.size is None:
-                solver = Descent(
-                    objective, start, tol or 0.0, objective.is_small and self.tol == "auto"
-                )
-            else:
-                solver = ReducedDescent(objective, start, tol or 0.0, batching)
-            outcome = drive(iter(solver), stopping)
-        except NonFiniteStart:
-            require_finite(objective.data.matrix.X, "X")
-            raise ValueError(
-                "The loss or its derivatives overflow where the fit starts: X, y or the initial "
-                "coefficients hold values that are too large (the limit is about 1e150)."
-            ) from None
-        except Diverged as error:
-            raise DivergenceError(
-                error.args[0], schedule.rate, safe_rate(objective, batching.size)
-            ) from None
-        return outcome, _complaint(
-            outcome, objective, tol, getattr(solver, "start_value", math.inf)
-        )
+            data: Dataset = spread_data(self, X, y, None, threads, held_out=True)[0]
+        else:
+            X = check_features(self, X, reset=False)
+            require_finite(X, "X_val")
+            y = self._encode_held_out(check_vector(self, y, X.shape[0], "y_val"))
+            data = (MappedDataset if is_large_map(X) else Dataset)(
+                X, y, None, objective.shape[1], threads
+            )
+        return lambda theta: data.evaluate(objective.loss, theta).loss
 
     def _call_back(self, number: int, loss: float, theta: np.ndarray) -> bool:
         return bool(self.callback(Epoch(number, loss, *self._split(theta))))
@@ -257,9 +319,8 @@ class LinearModel(BaseEstimator):
         coef = np.atleast_2d(self.coef_)
         if coef.shape[1] != X.shape[1]:
             raise ValueError(f"coef_ has {coef.shape[1]} columns, but X has {X.shape[1]}.")
-        scores, all_finite = Matrix(X, len(coef)).scores(
-            coef.T, self.intercept_, self.n_jobs, as_probabilities
-        )
+        matrix = (MappedMatrix if is_large_map(X) else Matrix)(X, len(coef))
+        scores, all_finite = matrix.scores(coef.T, self.intercept_, self.n_jobs, as_probabilities)
         if not all_finite:  # any NaN or infinity in a row reaches its score
             require_finite(X, "X")
         return scores
@@ -270,12 +331,12 @@ class LinearModel(BaseEstimator):
         return tags
 
 
-def _complaint(outcome: Outcome, objective: Objective, tol: Any, start_value: float) -> str | None:
-    last = outcome.curve[-1]
+def _complaint(outcome: Outcome, objective: Objective, tol: Any) -> str | None:
+    last, start_value = outcome.curve[-1], outcome.start_value
     if outcome.reason not in ("max_iter", "stalled", "separable"):
         return None
     if last > 1.1 * start_value + 1e-20:
-        return f'The loss rose from {start_value:.4g} to {last:.4g}. Lower learning_rate, or use "auto".'
+        return f"The loss rose from {start_value:.4g} to {last:.4g}. Lower learning_rate."
     if tol is None:
         return None
     if outcome.reason == "separable" or last < objective.proof_of_separation:

@@ -1,16 +1,16 @@
 """Models for class labels."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from scipy import special
 from sklearn.base import ClassifierMixin
 
-from fastgd.models.base import Epoch, LinearModel
+from fastgd.models.base import Epoch, LinearModel, lazy_on_dask
 from fastgd.models.custom import check_loss
 from fastgd.models.docstrings import documented
-from fastgd.models.labels import codes_for, encode_labels, weigh_classes
+from fastgd.models.labels import codes_for, distinct_labels, encode_labels, weigh_classes
 from fastgd.parts import losses
 from fastgd.parts.multiclass import OneVsRest, Softmax
 
@@ -42,15 +42,48 @@ class Classifier(ClassifierMixin, LinearModel):
     ) -> None:
         self._keep(locals())
 
+    @lazy_on_dask
     def decision_function(self, X: Any) -> np.ndarray:
         """The raw scores: one per row for two classes, else one per row and class."""
         scores = self._scores(X)
         return scores[:, 0] if scores.shape[1] == 1 else scores
 
+    @lazy_on_dask
     def predict(self, X: Any) -> np.ndarray:
         """The class with the highest score, for each row of X."""
         scores = self.decision_function(X)
         return self.classes_.take(scores > 0 if scores.ndim == 1 else scores.argmax(axis=1))
+
+    def partial_fit(self, X: Any, y: Any, classes: Any = None, sample_weight: Any = None) -> Self:
+        """Learn from one more chunk of a stream. A rejected chunk leaves the model as it was.
+
+        With an explicit rate this is one epoch over the chunk. With "auto" the model moves to
+        the optimum over all rows seen, as far as a summary of the earlier ones allows.
+        The first call needs `classes`: every label that the stream will have.
+        """
+        known = getattr(self, "classes_", None)
+        if classes is None and known is None:
+            raise ValueError("classes must be passed on the first call to partial_fit.")
+        if classes is not None and not np.array_equal(classes, known):
+            classes = encode_labels(np.repeat(classes, 2))[0]
+            if known is not None and not np.array_equal(classes, known):
+                raise ValueError(
+                    f"classes={classes!r} is not the same as on the last call: {known!r}."
+                )
+        if isinstance(self.class_weight, str):
+            raise ValueError(
+                f"class_weight={self.class_weight!r} needs all of y. With partial_fit, give a dict."
+            )
+        return self._partial_fit(X, y, sample_weight, classes if known is None else known)
+
+    def _check_targets(self, y: np.ndarray, name: str) -> np.ndarray:
+        return y
+
+    def _summarise(self, y: np.ndarray, weights: Any) -> tuple[np.ndarray, np.ndarray]:
+        """Targets and weights that stand for a partition's when they are checked as a whole."""
+        labels = distinct_labels(y)
+        totals = np.bincount(np.searchsorted(labels, y), weights)
+        return labels.repeat(2), totals.repeat(2) / 2  # twice, so as not to look like an ID
 
     def _binary_loss(self) -> Any:
         raise NotImplementedError
@@ -58,17 +91,30 @@ class Classifier(ClassifierMixin, LinearModel):
     def _multiclass_loss(self) -> Any:
         return OneVsRest(self._binary_loss())
 
-    def _encode(self, y: np.ndarray, weights: Any) -> tuple[np.ndarray, Any, Any, int]:
-        self.classes_, codes = encode_labels(y)
-        weights = weigh_classes(self.class_weight, self.classes_, codes, weights)
+    def _encode(
+        self, y: np.ndarray, weights: Any, declared: Any
+    ) -> tuple[np.ndarray, Any, Any, int]:
+        if declared is None:
+            self.classes_, codes = encode_labels(y)
+        else:
+            self.classes_ = declared
+            codes = self._encode_held_out(y)
+        weights = weigh_classes(
+            self.class_weight, self.classes_, codes, weights, 2 if declared is None else 1
+        )
         if len(self.classes_) == 2:
             return codes, weights, self._binary_loss(), 1
         return codes, weights, self._multiclass_loss(), len(self.classes_)
 
     def _encode_held_out(self, y: np.ndarray) -> np.ndarray:
-        known = np.isin(y, self.classes_)
+        if len(self.classes_) == 2:
+            known = (y == self.classes_[0]) | (y == self.classes_[1])
+        else:
+            known = np.isin(y, self.classes_)
         if not known.all():
-            raise ValueError(f"y_val has the label {y[known.argmin()]!r}, which y does not have.")
+            raise ValueError(
+                f"The label {y[known.argmin()]!r} is not among the classes {self.classes_!r}."
+            )
         return codes_for(y, self.classes_)
 
     def _split(self, theta: np.ndarray) -> tuple[np.ndarray, Any]:
@@ -79,10 +125,12 @@ class Classifier(ClassifierMixin, LinearModel):
 class LogisticRegression(Classifier):
     """Logistic regression; softmax for three or more classes."""
 
+    @lazy_on_dask
     def predict_proba(self, X: Any) -> np.ndarray:
         """The probability of each class, in the order of `classes_`, for each row of X."""
         return self._scores(X, as_probabilities=True)
 
+    @lazy_on_dask
     def predict_log_proba(self, X: Any) -> np.ndarray:
         """The logarithm of `predict_proba`, finite even where that rounds to zero."""
         scores = self._scores(X)
@@ -106,7 +154,8 @@ class LinearSVC(Classifier):
 
 
 @documented(
-    "loss : NamedTuple, optional\n    With `value(y, z)` and `slope(y, z)` for y of -1 or +1. The default is log loss.",
+    "loss : NamedTuple, optional\n    "
+    "With `value(y, z)` and `slope(y, z)` for y of -1 or +1. The default is log loss.",
     classifier=True,
 )
 class CustomClassifier(Classifier):

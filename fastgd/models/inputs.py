@@ -6,31 +6,51 @@ import numpy as np
 from scipy import sparse
 from sklearn.utils.validation import check_array, column_or_1d, validate_data
 
-_FLOATS = (np.dtype(np.float64), np.dtype(np.float32))
+from fastgd.data.mapped import is_large_map
+from fastgd.data.matrix import FLOATS
+
+
+def is_dask(X: Any) -> bool:
+    return hasattr(X, "__dask_graph__")
 
 
 def check_features(model: Any, X: Any, *, reset: bool) -> Any:
-    """X as a float array in one block, or as CSR. Its values are checked by the first pass."""
+    """X as `as_matrix` gives it, with its columns recorded in or checked against the model."""
+    if _is_plain(X) and not hasattr(model, "feature_names_in_"):
+        if reset:
+            model.n_features_in_ = X.shape[1]
+        if X.shape[1] == model.n_features_in_:
+            return as_matrix(X)
+    matrix = as_matrix(X, model)
+    validate_data(model, X if hasattr(X, "columns") else matrix, reset=reset, skip_check_array=True)
+    return matrix
+
+
+def _is_plain(X: Any) -> bool:
+    """scikit-learn's checks cost many times a small prediction, and these inputs need none."""
+    if sparse.issparse(X):
+        return X.format == "csr" and X.ndim == 2 and min(X.shape) > 0 and X.dtype in FLOATS
+    return type(X) is np.ndarray and X.ndim == 2 and X.size > 0 and X.dtype in FLOATS
+
+
+def as_matrix(X: Any, model: Any = None) -> Any:
+    """A float array in one block, CSR, or a large map. The first pass checks its values."""
+    if is_large_map(X):
+        return np.asarray(X)
     if sparse.issparse(X):
         _check_structure(X)
-    # scikit-learn's checks cost many times a small prediction, and a plain array needs none.
-    plain = type(X) is np.ndarray and X.ndim == 2 and X.size and X.dtype in _FLOATS
-    if not plain or hasattr(model, "feature_names_in_"):
-        X = validate_data(
-            model, X, reset=reset, accept_sparse="csr", dtype=_FLOATS, ensure_all_finite=False
+    elif np.ma.is_masked(X):
+        raise ValueError("Input X contains masked (missing) values.")
+    if not _is_plain(X):
+        X = check_array(
+            X, "csr", dtype=FLOATS, ensure_all_finite=False, estimator=model, input_name="X"
         )
-    elif reset:
-        model.n_features_in_ = X.shape[1]
-    elif X.shape[1] != model.n_features_in_:
-        validate_data(model, X, reset=False)
-
     if sparse.issparse(X):
         parts = (X.data, X.indices, X.indptr)
-        if not all(part.flags.c_contiguous and part.flags.aligned for part in parts):
-            X = X.copy()
-    elif not (X.flags.forc and X.flags.aligned):
-        X = X.copy(order="K")
-    return X
+        return (
+            X if all(part.flags.c_contiguous and part.flags.aligned for part in parts) else X.copy()
+        )
+    return X if X.flags.forc and X.flags.aligned else X.copy(order="K")
 
 
 def _check_structure(X: Any) -> None:
@@ -110,14 +130,14 @@ def check_vector(model: Any, y: Any, n_rows: int, name: str = "y") -> np.ndarray
 
 def as_floats(values: np.ndarray, name: str) -> np.ndarray:
     try:
-        floats = np.require(values, values.dtype if values.dtype in _FLOATS else np.float64, "CA")
+        floats = np.require(values, values.dtype if values.dtype in FLOATS else np.float64, "CA")
     except (TypeError, ValueError) as error:
         raise ValueError(f"{name} must hold numbers: {error}") from error
     require_finite(floats, name)
     return floats
 
 
-def check_weights(sample_weight: Any, n_rows: int) -> np.ndarray | None:
+def check_weights(sample_weight: Any, n_rows: int, may_be_zero: bool = False) -> np.ndarray | None:
     if sample_weight is None:
         return None
     if np.isscalar(sample_weight):
@@ -134,6 +154,6 @@ def check_weights(sample_weight: Any, n_rows: int) -> np.ndarray | None:
     require_finite(weights, "sample_weight")
     if weights.min() < 0:
         raise ValueError(f"sample_weight is negative at row {weights.argmin()} (counting from 0).")
-    if not weights.any():
+    if not (may_be_zero or weights.any()):
         raise ValueError("sample_weight must contain at least one non-zero weight.")
     return weights

@@ -22,6 +22,13 @@ def encode_labels(y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         whole = y.dtype.kind != "f" or (low.is_integer() and high.is_integer())
         if whole and np.count_nonzero(positive) + np.count_nonzero(y == low) == len(y):
             return np.array([low, high], y.dtype), _signs(positive)
+    classes = distinct_labels(y)
+    if len(classes) < 2:
+        raise ValueError(f"y has only one class, {classes[0]!r}; a classifier needs at least two.")
+    return classes, codes_for(y, classes)
+
+
+def distinct_labels(y: np.ndarray) -> np.ndarray:
     try:
         classes = np.unique(y)
     except TypeError as error:
@@ -33,9 +40,7 @@ def encode_labels(y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
             "classes and, from 1,000 rows, 9 classes per 10 rows. Is y an ID or a quantity?"
         )
     check_classification_targets(np.repeat(classes, 3))
-    if len(classes) < 2:
-        raise ValueError(f"y has only one class, {classes[0]!r}; a classifier needs at least two.")
-    return classes, codes_for(y, classes)
+    return classes
 
 
 def codes_for(y: np.ndarray, classes: np.ndarray) -> np.ndarray:
@@ -51,8 +56,10 @@ def _signs(positive: np.ndarray) -> np.ndarray:
     return signs
 
 
-def weigh_classes(class_weight: Any, classes: np.ndarray, codes: np.ndarray, weights: Any) -> Any:
-    """Each row's weight times its class's."""
+def weigh_classes(
+    class_weight: Any, classes: np.ndarray, codes: np.ndarray, weights: Any, fewest: int
+) -> Any:
+    """Each row's weight times its class's. At least `fewest` classes must keep some."""
     if class_weight is None and weights is None:
         return None
     index = (codes > 0).view(np.int8) if len(classes) == 2 else codes
@@ -73,8 +80,10 @@ def weigh_classes(class_weight: Any, classes: np.ndarray, codes: np.ndarray, wei
         factors = totals.sum() / np.count_nonzero(totals) / np.where(totals > 0, totals, np.inf)
     else:
         raise ValueError(f'class_weight must be None, "balanced" or a dict; got {class_weight!r}.')
-    if np.count_nonzero(factors * totals) < 2:
-        raise ValueError("Only one class has any weight; a classifier needs at least two classes.")
+    if np.count_nonzero(factors * totals) < fewest:
+        raise ValueError(
+            "At most one class has any weight; a classifier needs at least two classes."
+        )
     if class_weight is None:
         return weights
     return factors[index] if weights is None else factors[index] * weights

@@ -1,13 +1,13 @@
 """Models for a numeric target."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from sklearn.base import RegressorMixin
 from sklearn.metrics import d2_tweedie_score
 
-from fastgd.models.base import Epoch, LinearModel
+from fastgd.models.base import Epoch, LinearModel, lazy_on_dask
 from fastgd.models.custom import check_loss
 from fastgd.models.docstrings import documented
 from fastgd.models.inputs import as_floats
@@ -16,9 +16,25 @@ from fastgd.parts import losses
 
 
 class Regressor(RegressorMixin, LinearModel):
+    @lazy_on_dask
     def predict(self, X: Any) -> np.ndarray:
         """The predicted target for each row of X."""
         return self._scores(X)[:, 0]
+
+    def partial_fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """Learn from one more chunk of a stream. A rejected chunk leaves the model as it was.
+
+        With an explicit rate this is one epoch over the chunk. With "auto" the model moves to
+        the optimum over all rows seen, as far as a summary of the earlier ones allows.
+        """
+        return self._partial_fit(X, y, sample_weight, ())
+
+    def _summarise(self, y: np.ndarray, weights: Any) -> tuple[np.ndarray, np.ndarray]:
+        """Targets and weights that stand for a partition's when they are checked as a whole."""
+        total = len(y) if weights is None else weights.sum()
+        return np.array([np.average(y, weights=weights if total else None)]), np.array(
+            [total], float
+        )
 
     def _loss(self) -> Any:
         raise NotImplementedError
@@ -26,7 +42,9 @@ class Regressor(RegressorMixin, LinearModel):
     def _check_targets(self, y: np.ndarray, name: str) -> np.ndarray:
         return as_floats(y, name)
 
-    def _encode(self, y: np.ndarray, weights: Any) -> tuple[np.ndarray, Any, Any, int]:
+    def _encode(
+        self, y: np.ndarray, weights: Any, declared: Any
+    ) -> tuple[np.ndarray, Any, Any, int]:
         loss = self._loss()
         return self._check_targets(y, "y"), weights, loss, 1
 
@@ -83,6 +101,7 @@ class HuberRegression(Regressor):
 class LogLinkRegressor(Regressor):
     power: float
 
+    @lazy_on_dask
     def predict(self, X: Any) -> np.ndarray:
         """The predicted mean for each row of X."""
         scores = super().predict(X)
@@ -108,9 +127,14 @@ class LogLinkRegressor(Regressor):
             )
         return y
 
-    def _encode(self, y: np.ndarray, weights: Any) -> tuple[np.ndarray, Any, Any, int]:
-        encoded = super()._encode(y, weights)
-        if not (encoded[0] if weights is None else encoded[0][weights > 0]).max() > 0:
+    def _encode(
+        self, y: np.ndarray, weights: Any, declared: Any
+    ) -> tuple[np.ndarray, Any, Any, int]:
+        encoded = super()._encode(y, weights, declared)
+        if (
+            declared is None
+            and not (encoded[0] if weights is None else encoded[0][weights > 0]).max() > 0
+        ):
             raise ValueError("y is zero in every weighted row, and a log link has no such mean.")
         return encoded
 
@@ -157,7 +181,8 @@ class TweedieRegression(LogLinkRegressor):
 
 
 @documented(
-    "loss : NamedTuple, optional\n    With `value(y, z)` and `slope(y, z)`. The default is squared loss."
+    "loss : NamedTuple, optional\n    "
+    "With `value(y, z)` and `slope(y, z)`. The default is squared loss."
 )
 class CustomRegression(Regressor):
     """Regression with your own loss, compiled into the same loops."""

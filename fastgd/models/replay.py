@@ -6,9 +6,10 @@ from typing import Any, NamedTuple
 import numpy as np
 from sklearn.base import clone
 
+from fastgd.data.mapped import is_large_map
 from fastgd.data.order import epoch_order
 from fastgd.data.threads import Threads
-from fastgd.models.inputs import require_finite
+from fastgd.models.inputs import is_dask, require_finite
 from fastgd.models.settings import check_settings
 from fastgd.solvers.textbook import safe_rate
 
@@ -27,10 +28,13 @@ class Replay(NamedTuple):
 
 
 def replay(model: Any, X: Any, y: Any) -> Replay:
-    model = clone(model)
-    batching, schedule, _, _ = check_settings(model)
+    if is_dask(X):
+        raise ValueError("The reference needs X in memory, not a Dask collection.")
+    model, X = clone(model), np.array(X) if is_large_map(X) else X
+    batching, schedule, *_ = check_settings(model)
     with Threads(1) as threads:
-        objective = clone(model)._objective(X, y, None, threads)
+        draft = clone(model)
+        objective = draft._objective(*draft._load(X, y, None, threads))
     data = objective.data
     require_finite(data.matrix.X, "X")
     model.set_params(tol=None, random_state=batching.seed, callback=None, target_loss=None)

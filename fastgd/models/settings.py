@@ -2,23 +2,17 @@
 
 import math
 from numbers import Integral, Real
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from sklearn.utils import check_random_state
 
 from fastgd.parts.schedules import as_schedule
 from fastgd.parts.updates import Plain, as_rule
+from fastgd.solvers.strategy import Settings
 from fastgd.solvers.textbook import Batching
 
 _DEFAULT_TOLERANCES = {"batch": 1e-6, "minibatch": 1e-4, "sgd": 1e-3}
-
-
-class Settings(NamedTuple):
-    batching: Batching
-    schedule: Any  # None for "auto"
-    rule: Any
-    tol: float | None
 
 
 def require_number(
@@ -81,15 +75,17 @@ def check_settings(model: Any) -> Settings:
     if not isinstance(rule, Plain):
         if schedule is None:
             raise ValueError(
-                f'update={model.update!r} needs an explicit learning_rate. Give one, or use update="plain".'
+                f"update={model.update!r} needs an explicit learning_rate. "
+                'Give one, or use update="plain".'
             )
         if model.l1_ratio > 0 and model.alpha != 0:
             raise ValueError(
-                f'update={model.update!r} does not work with an L1 penalty. Use update="plain" or l1_ratio=0.'
+                f"update={model.update!r} does not work with an L1 penalty. "
+                'Use update="plain" or l1_ratio=0.'
             )
     size = {"batch": None, "minibatch": int(model.batch_size), "sgd": 1}[model.method]
     seed = 0 if size is None else draw_seed(model.random_state)
-    return Settings(Batching(size, model.sampling, seed), schedule, rule, tol)
+    return Settings(Batching(size, model.sampling, seed), schedule, rule, tol, _is_auto(model.tol))
 
 
 def draw_seed(random_state: Any) -> int:

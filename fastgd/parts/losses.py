@@ -6,6 +6,7 @@ approximation. Optional members, read from Python:
 - `start(mean)`: the best constant score for targets of that mean (default: 0)
 - `quadratic`: the curvature is a constant, so it is measured once
 - `rough_curvature`: it is only an approximation, which measured gradients must correct
+- `smooth`: the curvature changes gradually, so the Hessian at one point can judge the gap
 - `needs_separation`: the loss falls for ever as right answers grow more confident
 
 Binary targets are -1 and +1. Losses with several scores per row are in `multiclass`.
@@ -46,6 +47,7 @@ expose_method("curvature", _curvature_by_differences, is_default=True)
 class Squared(NamedTuple):
     """(z - y)² / 2."""
 
+    smooth = True  # type: ignore[misc]
     quadratic = True  # type: ignore[misc]
 
     def value(self, y: float, z: float) -> float:
@@ -88,6 +90,7 @@ class Huber(NamedTuple):
 class Logistic(NamedTuple):
     """log(1 + exp(-y z))."""
 
+    smooth = True  # type: ignore[misc]
     needs_separation = True  # type: ignore[misc]
 
     # All three use exp(-|z|), which cannot overflow and is computed once when they are inlined.
@@ -130,6 +133,8 @@ class SquaredHinge(NamedTuple):
 class Poisson(NamedTuple):
     """Half the Poisson deviance of the mean exp(z)."""
 
+    smooth = True  # type: ignore[misc]
+
     def value(self, y: float, z: float) -> float:
         return exp(z) - y + (y * (log(y) - z) if y > 0 else 0.0)
 
@@ -146,6 +151,8 @@ class Poisson(NamedTuple):
 @part
 class Gamma(NamedTuple):
     """Half the Gamma deviance of the mean exp(z)."""
+
+    smooth = True  # type: ignore[misc]
 
     def value(self, y: float, z: float) -> float:
         return z - log(y) + y * exp(-z) - 1.0
@@ -165,6 +172,7 @@ class Tweedie(NamedTuple):
     """Half the Tweedie deviance of the mean exp(z), for a power strictly between 1 and 2."""
 
     power: float = 1.5
+    smooth = True  # type: ignore[misc]
 
     def value(self, y: float, z: float) -> float:
         a, b = 1.0 - self.power, 2.0 - self.power

@@ -43,6 +43,7 @@ class OneVsRest(NamedTuple):
 class Softmax(NamedTuple):
     """log(sum_k exp(z_k)) - z_y. Its curvatures are the diagonal of diag(p) - p p'."""
 
+    smooth = True  # type: ignore[misc]
     needs_separation = True  # type: ignore[misc]
 
     def derive(self, work: Any, count: int, curved: bool) -> None:

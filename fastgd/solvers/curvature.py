@@ -15,9 +15,10 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-from scipy import special
+from scipy import linalg, special
 
-from fastgd.data.dataset import MomentSurvey, Picks, RowSurvey
+from fastgd.data.dataset import Dataset
+from fastgd.data.surveys import EVERY_ROW, MomentSurvey, Picks, RowSurvey
 from fastgd.solvers.inverse import inverse_root
 from fastgd.solvers.objective import Objective, Point
 
@@ -37,6 +38,18 @@ def _gram_time(rows: float, width: float) -> float:
 
 def _factor_time(width: float) -> float:
     return 0.02 * width**3 + 10 * width**2 + 1e5
+
+
+def typical_row(data: Dataset) -> tuple[np.ndarray, np.ndarray]:
+    """Rough means and variances of the columns, from a few rows."""
+    block = data.dense_sample(min(data.n_rows, max(16, min(512, 100_000 // data.n_columns))))
+    mean = block[0] + (block - block[0]).mean(axis=0)  # by way of one row: exact for a constant
+    block -= mean
+    return mean, np.einsum("ij,ij->j", block, block) / len(block)
+
+
+def gram_of(block: np.ndarray, _: Any) -> np.ndarray:
+    return block.T @ block
 
 
 class Preconditioner:
@@ -83,13 +96,11 @@ class Preconditioner:
 
     def _look_at_columns(self) -> np.ndarray:
         """Set `shift` from a few rows, and return their mean squared deviations from it."""
-        data = self.objective.data
-        rows = data.spread_rows(min(data.n_rows, max(16, min(512, 100_000 // data.n_columns))))
-        block = data.matrix.gather(rows, self.shift, np.ones(len(rows)))[:, :-1]
-        if self.objective.fit_intercept:  # by way of one row, so a constant column is exact
-            self.shift = block[0] + (block - block[0]).mean(axis=0)
-            block -= self.shift
-        return np.einsum("ij,ij->j", block, block) / len(rows)
+        mean, variance = typical_row(self.objective.data)
+        if not self.objective.fit_intercept:
+            return variance + mean**2
+        self.shift = mean
+        return variance
 
 
 class Diagonal(Preconditioner):
@@ -138,7 +149,7 @@ class SampledHessian(Preconditioner):
             n_blocks * (_gram_time(self.size, side) + _factor_time(side)) / pass_time(objective)
         )
         self.variance: Any = None
-        self.rates = np.full(n_outputs, np.inf)
+        self.rates = np.full(n_outputs, EVERY_ROW)
 
     def survey(self, active: bool, curvature: Any = None) -> RowSurvey:
         if self.variance is None:
@@ -147,10 +158,10 @@ class SampledHessian(Preconditioner):
             return RowSurvey(active, self.shift, np.zeros_like(self.shift), self.rates)
         variance = self.variance
         if self.objective.data.matrix.is_sparse:
-            # Only stored entries are seen, so only a column far from zero is measured from its mean.
+            # Only stored entries are seen, so only a column far from zero is centred.
             self.shift = np.where(self.shift**2 > variance, self.shift, 0.0)
         # A column that has not varied yet makes any row where it does a certain pick.
-        width, n_outputs = self.objective.shape
+        n_outputs = self.objective.data.n_outputs
         rows_each = self.size / (n_outputs if self.coupled else 1)
         norm = 1 + np.count_nonzero(variance)
         self.rates = rows_each / (norm * self.objective.data.n_rows * np.maximum(curvature, _TINY))
@@ -216,13 +227,13 @@ class SampledHessian(Preconditioner):
         over_rows = partial(
             data.sum_blocks, rows=rows, centre=self.shift, factors=factors, width=width
         )
-        gram = over_rows(lambda block, _: block.T @ block)
+        gram = over_rows(gram_of)
         if data.matrix.is_sparse and not self.exact:  # the sample may have missed a rare zero
             unseen = np.flatnonzero(gram.diagonal()[:-1] == 0)
             gram[unseen, unseen] = self.shift[unseen] ** 2 * gram[-1, -1] / data.n_rows
 
         def measure(directions: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-            def products(block: np.ndarray, _: slice) -> np.ndarray:
+            def products(block: np.ndarray, _: Any) -> np.ndarray:
                 scores = block @ directions
                 return np.vstack([block.T @ scores, scores.T @ scores])
 
@@ -245,16 +256,16 @@ class SampledHessian(Preconditioner):
     def _learn_coupled(self, picks: Picks) -> list[np.ndarray]:
         objective, (width, n_outputs) = self.objective, self.objective.shape
         p = special.softmax(picks.scores, axis=1)
-        weights = picks.multiplicity / objective.data.n_rows
-        if objective.data.weights is not None:
-            weights = weights * objective.data.weights[picks.rows]
+        weights = picks.multiplicity * picks.weights / objective.data.n_rows
 
-        def products(block: np.ndarray, place: slice) -> np.ndarray:
-            spread = (block[:, :, None] * p[place, None, :]).reshape(len(block), width * n_outputs)
+        def products(block: np.ndarray, p: np.ndarray) -> np.ndarray:
+            spread = (block[:, :, None] * p[:, None, :]).reshape(len(block), width * n_outputs)
             return spread.T @ spread
 
         size = width * n_outputs
-        cross = objective.data.sum_blocks(products, picks.rows, self.shift, np.sqrt(weights), size)
+        cross = objective.data.sum_blocks(
+            products, picks.rows, self.shift, np.sqrt(weights), size, p
+        )
         blocks, classes = -cross.reshape(width, n_outputs, width, n_outputs), range(n_outputs)
         # p (1 - p) as the sum of p q over the other classes, which does not cancel.
         for k in classes:
@@ -298,17 +309,17 @@ class RowSpaceHessian(Preconditioner):
         super().__init__(objective)
         n_rows, (width, n_outputs) = objective.data.n_rows, objective.shape
         self.faithful = not objective.is_softmax
-        time = 2 * _gram_time(width, n_rows) + 4 * _factor_time(n_rows)
+        time = 6 * _gram_time(width, n_rows) + 4 * _factor_time(n_rows)
         self.cost = n_outputs * time / pass_time(objective)
         self._look_at_columns()
 
     def survey(self, active: bool, curvature: Any = None) -> RowSurvey:
-        every_row = np.full(self.objective.data.n_outputs, np.inf)
+        every_row = np.full(self.objective.data.n_outputs, EVERY_ROW)
         return RowSurvey(active, self.shift, np.zeros_like(self.shift), every_row)
 
     def learn(self, point: Point) -> None:
         objective, data, picks = self.objective, self.objective.data, point.findings
-        rows = data.matrix.gather(picks.rows, self.shift, np.ones(len(picks.rows)))[:, :-1]
+        rows = data.gather(picks.rows, self.shift)
         weights = picks.curvatures / data.n_rows
         total = np.maximum(weights.sum(axis=0), _TINY)
         offset = rows.T @ weights * (objective.fit_intercept / total)
@@ -319,22 +330,31 @@ class RowSpaceHessian(Preconditioner):
             variance = np.einsum("ij,ij->j", block, block)
             self.diagonal[:-1, k] = variance + objective.l2
             # The floor bounds the cancellation below, and leads to the answer of least norm.
-            ridge = np.maximum(objective.l2, (1e-12 if objective.l2 else 1e-7) * variance)
+            ridge = np.maximum(objective.l2, (1e-13 if objective.l2 else 1e-8) * variance)
             scale = 1 / np.sqrt(np.where(ridge > 0, ridge, np.inf))
             block *= scale
-            inner = block @ block.T + np.eye(len(block))
-            self.factors.append((scale, block, inverse_root(inner, None, np.empty(0), 0.0)[0]))
+            self.factors.append((scale, *_low_rank_inverse(block)))
         self.diagonal[self.diagonal <= _TINY] = 1.0
 
     def _solve_centred(self, gradient: np.ndarray) -> np.ndarray:
         step = gradient / self.diagonal
-        for k, (scale, block, root) in enumerate(self.factors):  # Woodbury's identity
+        for k, (scale, basis, kept) in enumerate(self.factors):
             scaled = scale * gradient[:-1, k]
-            step[:-1, k] = scale * (scaled - (root @ ((block @ scaled) @ root)) @ block)
+            along = basis @ scaled
+            step[:-1, k] = scale * (scaled - ((1 - kept) * along) @ basis)
         return step
 
 
-def matrix_preconditioner(objective: Objective) -> Preconditioner | None:
+def _low_rank_inverse(block: np.ndarray) -> tuple[np.ndarray, Any]:
+    """V and c with (I + B'B)⁻¹ = I - V' (1 - c) V."""
+    if np.vdot(block, block) < 1e6:  # Woodbury's identity, which loses that many times eps
+        factor = np.linalg.cholesky(block @ block.T + np.eye(len(block)))
+        return linalg.solve_triangular(factor, block, lower=True, check_finite=False), 0.0
+    basis, values, _ = np.linalg.svd(block.T, full_matrices=False)
+    return basis.T, 1 / (1 + values**2)
+
+
+def _matrix_preconditioner(objective: Objective, whitening: bool) -> Preconditioner | None:
     """The matrix preconditioner that suits the data's shape, if any fits in memory."""
     n_rows, (width, n_outputs) = objective.data.n_rows, objective.shape
     if objective.l1:
@@ -343,14 +363,24 @@ def matrix_preconditioner(objective: Objective) -> Preconditioner | None:
     fits = n_outputs * min(n_rows, width) * width <= MAX_HESSIAN_ENTRIES
     if not fits:
         return None
-    if n_rows < width and width * n_outputs > (_MAX_COUPLED if objective.is_softmax else 200):
+    cheap = (
+        width <= 1024
+        if whitening
+        else width * n_outputs <= (_MAX_COUPLED if objective.is_softmax else 200)
+    )
+    if n_rows < width and not cheap:
         return RowSpaceHessian(objective)
     return SampledHessian(objective)
 
 
-def choose_preconditioners(objective: Objective) -> tuple[Preconditioner, Preconditioner | None]:
-    """One to start with, and a dearer one to switch to once it would have paid for itself."""
-    matrix = matrix_preconditioner(objective)
+def choose_preconditioners(
+    objective: Objective, whitening: bool
+) -> tuple[Preconditioner, Preconditioner | None]:
+    """One to start with, and a dearer one to switch to once it would have paid for itself.
+
+    Stochastic steps need a matrix over the columns for `whitening`, even when rows are few.
+    """
+    matrix = _matrix_preconditioner(objective, whitening)
     if matrix is not None:
         # Without a ridge, only a matrix can rule out a flat valley that hides a large gap.
         needed = not objective.l2 and not objective.l1 and objective.shape[0] <= 2048

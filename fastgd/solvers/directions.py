@@ -60,7 +60,7 @@ def proximal_direction(point: Point, model: Preconditioner, history: deque[Secan
         matrix = model.matrix[np.ix_(working, working)] + np.diag(1e-12 * diagonal)
         left, right = _correction(steps @ matrix, steps, changes)
         matrix += left @ right.T
-        step = _minimise_dense(matrix, gradient, thresholds, start)
+        step = minimise_dense(matrix, gradient, thresholds, start)
         bend = step @ matrix @ step
     else:
         if len(steps):
@@ -119,7 +119,7 @@ def _correction(
     return left, left * signs
 
 
-def _minimise_dense(
+def minimise_dense(
     matrix: np.ndarray, gradient: np.ndarray, thresholds: np.ndarray, start: np.ndarray
 ) -> np.ndarray:
     """Sweeps find the signs. Correlated columns make them crawl, so a solve finishes the job."""

@@ -34,6 +34,7 @@ class Outcome:
     reason: str = "max_iter"
     curve: list[float] = field(default_factory=list)
     validation_curve: list[float] = field(default_factory=list)
+    start_value: float = math.inf  # F at the start, where a strategy might end above it
 
 
 def _progress_bar(stopping: Stopping) -> Any:

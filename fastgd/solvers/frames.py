@@ -8,9 +8,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastgd.data.matrix import Matrix, pad
-from fastgd.kernels.blocks import Table
-from fastgd.kernels.reduced import Anchor, DenseReducedStep, Moves, SparseReducedStep
+from fastgd.data.dataset import Dataset
+from fastgd.data.matrix import Matrix
+from fastgd.kernels.blocks import Parameters, Table
+from fastgd.kernels.reduced import DenseReducedStep, SparseReducedStep
 from fastgd.solvers.curvature import Preconditioner, SampledHessian
 from fastgd.solvers.inverse import inverse_root
 from fastgd.solvers.objective import Point
@@ -24,12 +25,7 @@ class Piece(NamedTuple):
     table: Table
     order: Any
     anchor_scores: np.ndarray
-
-
-def _anchor(matrix: Matrix, work: Any, rates: np.ndarray, intercept_rate: float) -> Anchor:
-    own = matrix.work(max(work.size, matrix.n_outputs))
-    shared = own._replace(targets=work.targets, weights=work.weights)
-    return Anchor(np.empty((0, 0)), shared, pad(rates), pad(0 * rates), intercept_rate)
+    reach: np.ndarray
 
 
 def _largest_eigenvalue(matrix: np.ndarray) -> float:
@@ -86,7 +82,7 @@ class DenseFrame:
     def round_length(self) -> float:
         return 100 * len(self.curvature) / self.flattest**0.5
 
-    def step(self, point: Point, flow: float, n_rows: int, batch_size: int, work: Any) -> Any:
+    def step(self, point: Point, flow: float, n_rows: int, batch_size: int) -> Any:
         objective, matrix = self.objective, self.matrix
         noise = max(float((1 - self.ridge / self.curvature).sum()), 1.0)
         limit = min(_NOISE / noise, 1 / (batch_size * self.steepest))
@@ -110,20 +106,20 @@ class DenseFrame:
                 spread(point.theta),
             )
         drift = spread(rate[:, None] * gradient)
-        moves = Moves(
-            spread(rate), drift, spread(1 / (1 + batch_size * rate * self.ridge)), threshold, origin
-        )
+        self.rate, shrink = rate, spread(1 / (1 + batch_size * rate * self.ridge))
         return DenseReducedStep(
-            moves, _anchor(matrix, work, rate, 0.0), matrix.zeros(), float(batch_size)
+            None, threshold, origin, spread(rate), shrink, drift, matrix.zeros(), float(batch_size)
         )
 
-    def piece(self, rows: np.ndarray, anchor_scores: np.ndarray) -> Piece:
-        data = self.objective.data
+    def piece(self, data: Dataset, rows: np.ndarray, anchor: Parameters) -> Piece:
         block = data.matrix.gather(rows, self.shift, np.ones(len(rows)))
         block = block if self.basis is None else block @ self.basis
         weights = np.empty(0) if data.weights is None else data.weights[rows]
-        table = Table(Matrix(block, data.n_outputs).layout(), data.y[rows], weights)
-        return Piece(table, np.arange(len(rows)), anchor_scores)
+        copied, order = Matrix(block, data.n_outputs), np.arange(len(rows))
+        table = Table(copied.layout(), data.y[rows], weights)
+        return Piece(
+            table, order, data.matrix.scores_of(rows, anchor), copied.norms_of(order, self.rate)
+        )
 
     def displacement(self, moved: np.ndarray) -> np.ndarray:
         step = moved[:-1] if self.basis is None else self.basis @ moved[:-1]
@@ -147,7 +143,7 @@ class SparseFrame:
     def round_length(self) -> float:
         return np.inf
 
-    def step(self, point: Point, flow: float, n_rows: int, batch_size: int, work: Any) -> Any:
+    def step(self, point: Point, flow: float, n_rows: int, batch_size: int) -> Any:
         objective, matrix = self.objective, self.matrix
         # A rare column is held back by its rows' curvature; a common one soon has flow enough.
         rate = 1 / (
@@ -158,21 +154,22 @@ class SparseFrame:
         rate *= min(flow / 2, 1.5) / load
         visit = rate / self.frequency
 
-        def spread(values: np.ndarray) -> np.ndarray:
-            return matrix.pack(values.reshape(len(rate), -1)).flat
-
         threshold = origin = None
         if objective.l1:
-            threshold, origin = (
-                spread(np.append(visit[:-1], 0.0) * objective.l1),
-                spread(point.theta),
-            )
-        drift = spread(visit[:, None] * point.gradient)
-        moves = Moves(spread(rate), drift, spread(1 / (1 + visit * self.ridge)), threshold, origin)
-        return SparseReducedStep(moves, _anchor(matrix, work, rate[:-1], float(rate[-1])))
+            cuts = np.append(visit[:-1], 0.0)[:, None] * objective.l1
+            threshold, origin = matrix.pack(cuts).flat, matrix.pack(point.theta).flat
+        self.rate = rate
+        moves = np.column_stack(
+            [rate, 1 / (1 + visit * self.ridge), visit[:, None] * point.gradient]
+        )
+        return SparseReducedStep(None, threshold, origin, moves, np.empty(matrix.n_outputs))
 
-    def piece(self, rows: np.ndarray, anchor_scores: np.ndarray) -> Piece:
-        return Piece(self.objective.data.table(), rows, anchor_scores)
+    def piece(self, data: Dataset, rows: np.ndarray, anchor: Parameters) -> Piece:
+        scores, reach = (
+            data.matrix.scores_of(rows, anchor),
+            data.matrix.norms_of(rows, self.rate[:-1]),
+        )
+        return Piece(data.table(), rows, scores, reach + self.rate[-1])
 
     def displacement(self, moved: np.ndarray) -> np.ndarray:
         return moved

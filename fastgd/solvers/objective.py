@@ -48,6 +48,10 @@ class Objective:
         return getattr(self.loss, "quadratic", False)
 
     @property
+    def is_smooth(self) -> bool:
+        return getattr(getattr(self.loss, "binary", self.loss), "smooth", False)
+
+    @property
     def is_softmax(self) -> bool:
         return isinstance(self.loss, Softmax)
 
@@ -92,9 +96,7 @@ class Objective:
         """An F below this has every row on its right side, so F falls for ever: no optimum."""
         if self.l1 or self.l2 or not getattr(self.loss, "needs_separation", False):
             return -math.inf
-        weights = self.data.weights
-        lightest = 1.0 if weights is None else weights.min(where=weights > 0, initial=math.inf)
-        return 0.5 * math.log(2) * lightest / self.data.n_rows
+        return 0.5 * math.log(2) * self.data.lightest_weight() / self.data.n_rows
 
 
 def _best_constant(loss: Any, mean: float) -> float:

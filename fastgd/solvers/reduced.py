@@ -13,9 +13,10 @@ from typing import Any
 
 import numpy as np
 
-from fastgd.data.order import epoch_order
+from fastgd.kernels.reduced import Anchor
 from fastgd.kernels.stochastic import run_batches, run_samples
 from fastgd.solvers.curvature import SampledHessian
+from fastgd.solvers.descent import Referee
 from fastgd.solvers.driver import Step
 from fastgd.solvers.frames import DenseFrame, Piece, SparseFrame
 from fastgd.solvers.objective import Objective, Point
@@ -27,6 +28,7 @@ _PIECE_ENTRIES = 1 << 18  # copied rows stay in cache until they are used
 
 class ReducedDescent(Tracker):
     shortest_window = 1
+    whitening = True
     patience = 30
 
     def __init__(self, objective: Objective, start: Any, tol: float, batching: Batching) -> None:
@@ -43,7 +45,7 @@ class ReducedDescent(Tracker):
                 int(data.n_rows / max(length, 30 * self.batch_size, data.n_rows / 64)), 1
             )
             piece = self._piece_size(data.n_rows // n_rounds)
-            orders = epoch_order(data.n_rows, sampling, seed, epoch, piece)
+            orders = data.epoch(sampling, seed, epoch, piece)
             n_pieces = -(-data.n_rows // piece)
             loss, seen, verdict = 0.0, 0, None
             for share in np.array_split(np.arange(n_pieces), min(n_rounds, n_pieces)):
@@ -54,6 +56,18 @@ class ReducedDescent(Tracker):
                     break
             value = loss / seen + self.objective.penalty(self.point.theta[:-1])
             yield Step(value, self.point.theta.copy, verdict)
+
+    def verdict(self) -> str | None:
+        verdict, objective = super().verdict(), self.objective
+        # Where a few rows hold all the curvature, slow steps look like convergence.
+        doubtful = not objective.is_smooth or (objective.is_small and not objective.is_quadratic)
+        if verdict == "converged" and doubtful and self.tol:
+            return verdict if self._referee.passes(self.point.theta, self.point.value) else None
+        return verdict
+
+    @cached_property
+    def _referee(self) -> Referee:
+        return Referee(self.objective, self.tol)
 
     def on_sample(self, pilot: Objective) -> Tracker:
         return ReducedDescent(pilot, None, 0.0, self.batching)
@@ -80,22 +94,25 @@ class ReducedDescent(Tracker):
         rows = min(rows, max(round_size / 8, 2000))
         return self.batch_size * max(int(rows) // self.batch_size, 1)
 
-    def _round(self, orders: Iterator[np.ndarray], n_pieces: int, n_rows: int) -> float:
+    def _round(self, orders: Iterator[Any], n_pieces: int, n_rows: int) -> float:
         """Step through the rows, move the anchor, and return the sum of the losses met."""
         objective, frame, old = self.objective, self.frame, self.point
         data, size = objective.data, self.batch_size
         one_by_one = size == 1 and data.n_outputs == 1
         whole_batch = isinstance(frame, SparseFrame) and not one_by_one
         work = frame.matrix.work(size if whole_batch else None)
-        step = frame.step(old, self.flow, n_rows, size, work)
+        anchor_work = frame.matrix.work(work.size)._replace(
+            targets=work.targets, weights=work.weights
+        )
+        step = frame.step(old, self.flow, n_rows, size)
         anchor, moved = data.matrix.pack(old.theta), frame.matrix.zeros()
 
         def prepare() -> Piece | None:
             rows = next(orders, None)
-            return None if rows is None else frame.piece(rows, data.matrix.scores_of(rows, anchor))
+            return None if rows is None else frame.piece(*rows, anchor)
 
         def run(piece: Piece) -> float:
-            placed = step._replace(anchor=step.anchor._replace(scores=piece.anchor_scores))
+            placed = step._replace(anchor=Anchor(piece.anchor_scores, piece.reach, anchor_work))
             if one_by_one:
                 return run_samples(piece.table, piece.order, objective.loss, moved, work, placed)
             return run_batches(piece.table, piece.order, size, objective.loss, moved, work, placed)
@@ -129,5 +146,7 @@ class ReducedDescent(Tracker):
                 break
         else:
             self.reject()
-        self.flow = min(self.flow * 1.25, 3.0) if share == 1.0 else max(self.flow / 2, 1e-3)
+            share = 0.002
+        growth = 1.25 if self.flow > 0.2 else 3.0
+        self.flow = min(self.flow * (growth if share == 1.0 else share**0.5), 3.0)
         return share == 1.0

@@ -2,20 +2,19 @@
 
 import math
 from collections.abc import Iterator
-from dataclasses import replace
+
 from functools import cached_property
-from itertools import count, islice
+from itertools import count
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from fastgd.data.matrix import aligned_zeros, padded
-from fastgd.data.order import epoch_order
 from fastgd.kernels.steps import LazyStep, RuleStep, finish_step, settle_step
 from fastgd.kernels.stochastic import run_batches, run_samples
 from fastgd.parts.schedules import Constant
 from fastgd.parts.updates import Plain
-from fastgd.solvers.descent import Descent
+from fastgd.solvers.descent import Referee
 from fastgd.solvers.driver import Step
 from fastgd.solvers.objective import NonFiniteStart, Objective
 
@@ -46,7 +45,7 @@ class Textbook:
         rule: Any,
     ) -> None:
         self.objective, self.tol, self.batching = objective, tol, batching
-        self.schedule, self.rule, self.updates_done = schedule, rule, 0
+        self.schedule, self.rule, self.updates_done, self.epochs_done = schedule, rule, 0, 0
         self.data = objective.data if batching.size is None else objective.data.in_row_order()
         self.parameters = self.data.matrix.pack(start)
         self.state = aligned_zeros(rule.n_states, padded(len(self.parameters.flat)))
@@ -55,11 +54,34 @@ class Textbook:
         if not math.isfinite(self.start_value + self.gradient.flat.sum()):
             raise NonFiniteStart
 
+    def progress(self) -> dict[str, Any]:
+        """What `resume` needs to go on, in a form that suits any layout."""
+        scratch, states = self.data.matrix.zeros() if len(self.state) else self.parameters, []
+        for state in self.state:
+            scratch.flat[:] = state[: len(scratch.flat)]
+            states.append(self.data.matrix.unpack(scratch))
+        counts = {
+            "seed": self.batching.seed,
+            "epochs": self.epochs_done,
+            "updates": self.updates_done,
+        }
+        return {**counts, "rule": type(self.rule).__name__, "states": states}
+
+    def resume(self, progress: dict[str, Any]) -> None:
+        if progress.get("rule") == type(self.rule).__name__:
+            self.epochs_done, self.updates_done = progress["epochs"], progress["updates"]
+            for state, saved in zip(self.state, progress["states"], strict=True):
+                state[: len(self.parameters.flat)] = self.data.matrix.pack(saved).flat
+
     def __iter__(self) -> Iterator[Step]:
         curve, next_test = [self.start_value], 1
+        referee = Referee(self.objective, self.tol or 0.0)
         for epoch in count(1):
+            self.epochs_done += 1
             value = (
-                self._full_epoch() if self.batching.size is None else self._stochastic_epoch(epoch)
+                self._full_epoch()
+                if self.batching.size is None
+                else self._stochastic_epoch(self.epochs_done)
             )
             curve.append(value)
             exploded = not value <= 1e6 * self.start_value and not value <= 1e6 * self.zero_value
@@ -73,7 +95,9 @@ class Textbook:
                 and epoch >= next_test
                 and curve[-2] - value <= self.tol * scale
             ):
-                verdict, next_test = self._test_gap(self.tol), epoch + 1 + epoch // 4
+                theta, next_test = self.theta(), epoch + 1 + epoch // 4
+                current = value if self.batching.size is None else self.objective.at(theta).value
+                verdict = "converged" if referee.passes(theta, current) else None
             yield Step(value, self.theta, verdict)
 
     def theta(self) -> np.ndarray:
@@ -84,23 +108,6 @@ class Textbook:
         if self.starts_at_zero:
             return self.start_value
         return self.objective.at(np.zeros(self.objective.shape)).value
-
-    @cached_property
-    def _optimum(self) -> tuple[float, float]:
-        """A lower estimate of F* and the gap's scale, from a descent that moves only a copy."""
-        assert self.tol is not None
-        descent = Descent(replace(self.objective, data=self.data), self.theta(), self.tol / 10)
-        verdict = next((step.verdict for step in islice(descent, 1000) if step.verdict), None)
-        if verdict != "converged":
-            return -math.inf, 0.0
-        scale = descent.scale
-        return descent.point.value - self.tol / 10 * scale, scale
-
-    def _test_gap(self, tol: float) -> str | None:
-        optimum, scale = self._optimum
-        if self.objective.at(self.theta()).value - optimum <= tol * scale:
-            return "converged"
-        return None
 
     def _evaluate(self) -> float:
         """F at the parameters, keeping the gradient for the next full-batch update."""
@@ -143,11 +150,9 @@ class Textbook:
         self.gradient.flat[:] = 0.0
 
         loss, step = 0.0, None
-        for order in epoch_order(
-            data.n_rows, self.batching.sampling, self.batching.seed, epoch, piece
-        ):
+        for part, order in data.epoch(self.batching.sampling, self.batching.seed, epoch, piece):
             if threaded:
-                value, self.gradient, _, _ = data.sum_rows(objective.loss, self.parameters, order)
+                value, self.gradient, _, _ = part.sum_rows(objective.loss, self.parameters, order)
                 loss += value
                 self._update(len(order))
                 continue
@@ -155,9 +160,9 @@ class Textbook:
             step = LazyStep(*self._settings(n_updates), running, paid) if lazy else None
             rest = (objective.loss, self.parameters, work, step or self._rule_step(n_updates))
             if lazy and one_by_one:
-                loss += run_samples(data.table(), order, *rest)
+                loss += run_samples(part.table(), order, *rest)
             else:
-                loss += run_batches(data.table(), order, size, *rest)
+                loss += run_batches(part.table(), order, size, *rest)
             self.updates_done += n_updates
         if step is not None:
             settle_step(step, self.parameters)
@@ -166,25 +171,20 @@ class Textbook:
 
 def safe_rate(objective: Objective, batch_size: int | None) -> float:
     """A rate at which plain steps are stable: one over a bound on the curvature they meet."""
-    data = objective.data
-    norms = data.matrix.squared_norms() + objective.fit_intercept
-    if data.weights is not None:
-        norms = np.where(data.weights > 0, data.weights * norms, 0.0)
-    size = min(batch_size or data.n_rows, data.n_rows)
-    reach = norms.mean() + (size < data.n_rows) * norms.max() / size
-    return float(1 / (_steepest_curvature(objective) * reach + objective.l2 + 1e-300))
+    n_rows, extremes = objective.data.n_rows, objective.data.extremes()
+    size = min(batch_size or n_rows, n_rows)
+    reach = extremes[:, 0].sum() / n_rows + (size < n_rows) * extremes[:, 1].max() / size
+    ends = [extremes[:, 2].min(), extremes[:, 3].max()] if objective.shape[1] == 1 else [-1.0, 1.0]
+    return float(1 / (_steepest_curvature(objective, ends) * reach + objective.l2))
 
 
-def _steepest_curvature(objective: Objective) -> float:
-    """The loss's curvature at scores from zero to each target's best constant."""
-    loss, y = getattr(objective.loss, "binary", objective.loss), objective.data.y
+def _steepest_curvature(objective: Objective, targets: list[float]) -> float:
+    """The loss's curvature for the extreme targets, at zero and at scores that fit them."""
     if objective.is_softmax:
         return 0.5
-    ends = [-1.0, 1.0] if objective.data.n_outputs > 1 else [float(y.min()), float(y.max())]
-    scores = [0.0, *ends] if not hasattr(loss, "start") else [0.0, loss.start(max(ends[1], 1e-9))]
+    loss = getattr(objective.loss, "binary", objective.loss)
+    fitting = [loss.start(max(targets[1], 1e-9)) if hasattr(loss, "start") else targets[1]]
     rises = [
-        loss.slope(target, z + 1e-4) - loss.slope(target, z - 1e-4)
-        for target in ends
-        for z in scores
+        loss.slope(y, z + 1e-4) - loss.slope(y, z - 1e-4) for y in targets for z in [0.0, *fitting]
     ]
     return max(max(rises) / 2e-4, 1e-12)

@@ -15,16 +15,17 @@ from fastgd.solvers.driver import Step
 from fastgd.solvers.gap import gap_scale, recent_fall, ridge_bound, rounding_floor
 from fastgd.solvers.objective import Objective, Point
 
-_PILOT_ENTRIES = 1 << 22
+_PILOT_ENTRIES = 1 << 21
 
 
 class Tracker:
     shortest_window = 4  # steps over which F's fall is read, when the model is not faithful
+    whitening = False
     patience = 10  # steps without progress before giving up
 
     def __init__(self, objective: Objective, start: np.ndarray | None, tol: float) -> None:
         self.objective, self.tol = objective, tol
-        self.model, self.reserve = choose_preconditioners(objective)
+        self.model, self.reserve = choose_preconditioners(objective, self.whitening)
         self._find_direction = proximal_direction if objective.l1 else smooth_direction
         # The history is read four times a step, and should cost less than the pass.
         depth = pass_time(objective) / math.prod(objective.shape) / 2
@@ -110,9 +111,12 @@ class Tracker:
     def gap(self) -> float:
         """A cautious estimate of F - F*."""
         fall = abs(self.direction.fall)
-        if not self.model.faithful:
+        # Past a kink, rows lose their curvature at once, and a step can find much more to gain.
+        if not (self.model.faithful and self.objective.is_smooth):
             if fall <= 1e-24 * self.scale:
                 return fall
+            if self.model.faithful:
+                fall = max(fall, self._built[2])
             estimate = 2 * (fall + recent_fall(self.values, self.shortest_window))
             return min(estimate, ridge_bound(self.point, self.model))
         if self.objective.is_quadratic:
@@ -126,6 +130,8 @@ class Tracker:
             return False
         passes, curvature, fall = self._built
         affordable = self.passes - passes + 1 >= self.model.cost / 2
+        if self.model.faithful and not self.objective.is_smooth:
+            return affordable
         if self.model.faithful:
             only_age_objects = self.direction.fall < self.tol * self.scale < self.gap()
             return only_age_objects or (affordable and fall > 1e-8 * self.scale)

@@ -1,0 +1,260 @@
+"""`partial_fit` with "auto": past rows are remembered as a quadratic model of their loss.
+
+Each chunk is fitted together with that model, by Newton steps, and then folded into it. The model
+holds sums only. For least squares on small chunks it is exact.
+"""
+
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy.linalg import lapack
+
+from fastgd.data.surveys import EVERY_ROW, MomentSurvey, RowSurvey
+from fastgd.solvers.curvature import Preconditioner, SampledHessian, gram_of, typical_row
+from fastgd.solvers.directions import minimise_dense
+from fastgd.solvers.objective import NonFiniteStart, Objective, Point
+
+_MAX_MATRIX_ENTRIES = 1 << 18  # past this, only the diagonal is kept
+
+
+class Past(NamedTuple):
+    """Sums over the rows seen, centred on `shift`, as `[output, column(, column)]`."""
+
+    shift: np.ndarray
+    curvature: np.ndarray  # matrices or their diagonals
+    gradient: np.ndarray  # at the model's parameters
+
+
+def _holds_matrix(objective: Objective) -> bool:
+    return objective.shape[1] * objective.shape[0] ** 2 <= _MAX_MATRIX_ENTRIES
+
+
+def _centred(gradient: np.ndarray, shift: np.ndarray) -> np.ndarray:
+    out = gradient.T.copy()
+    out[:, :-1] -= out[:, -1:] * shift
+    return out
+
+
+def past_of_fit(model: Preconditioner, point: Point, weight: float) -> Past:
+    """What a finished fit knows of its rows, so that a stream can follow it."""
+    objective = model.objective
+    gradient, shift = point.gradient.copy(), model.centre.mean(axis=1)
+    gradient[:-1] -= objective.l2 * point.theta[:-1]
+    if isinstance(model, SampledHessian) and _holds_matrix(objective):
+        curvature = np.array(model.grams)
+    else:
+        shift = 0 * shift if objective.data.matrix.is_sparse else shift
+        curvature = model.diagonal.T.copy()
+        offsets = (model.centre.T - shift) ** 2 * curvature[:, -1:]
+        curvature[:, :-1] = np.maximum(curvature[:, :-1] - objective.l2, 0.0) + offsets
+    return Past(shift, weight * curvature, weight * _centred(gradient, shift))
+
+
+def widen(past: Past, kept: np.ndarray, n_columns: int) -> Past:
+    """From the columns `kept` back to all of them. The others were empty."""
+    diagonal = past.curvature if past.curvature.ndim == 2 else np.einsum("kjj->kj", past.curvature)
+    wide = np.zeros((2, len(diagonal), n_columns + 1))
+    wide[0][:, kept], wide[0][:, -1] = (
+        diagonal[:, :-1] + past.shift**2 * diagonal[:, -1:],
+        diagonal[:, -1],
+    )
+    wide[1][:, kept], wide[1][:, -1] = (
+        past.gradient[:, :-1] + past.shift * past.gradient[:, -1:],
+        past.gradient[:, -1],
+    )
+    return Past(np.zeros(n_columns), *wide)
+
+
+def absorb_chunk(
+    objective: Objective, theta: Any, past: Past | None, weight: float, total_weight: float
+) -> tuple[np.ndarray, Past, float]:
+    """The new parameters and past, and the chunk's F. `total_weight` includes its `weight`."""
+    width, n_outputs = objective.shape
+    if past is None:
+        shift = np.zeros(width - 1)
+        if objective.fit_intercept and (
+            _holds_matrix(objective) or not objective.data.matrix.is_sparse
+        ):
+            shift, variance = typical_row(objective.data)
+            if objective.data.matrix.is_sparse:  # a row's norm counts only its stored entries
+                shift = np.where(shift**2 > variance, shift, 0.0)
+        shape = (n_outputs, width, width) if _holds_matrix(objective) else (n_outputs, width)
+        past = Past(shift, np.zeros(shape), np.zeros((n_outputs, width)))
+    if theta is None:  # a chunk of one class has no best constant
+        confident = getattr(objective.loss, "needs_separation", False)
+        theta = np.zeros(objective.shape) if confident else objective.constant_model
+
+    data, kept = (
+        objective.data.without_empty_columns() if past.curvature.ndim == 2 else (None, None)
+    )
+    if data is None or kept is None or past.shift.any():
+        return _Update(objective, theta, past, weight, total_weight).run()
+    # A sparse chunk costs its entries, and copies of the model. Other columns wait to be met.
+    rows = np.append(kept, width - 1)
+    narrow = Past(past.shift[kept], past.curvature[:, rows], past.gradient[:, rows])
+    moved, narrow, value = _Update(
+        replace(objective, data=data), theta[rows], narrow, weight, total_weight
+    ).run()
+    theta, past = theta.copy(), Past(past.shift, past.curvature.copy(), past.gradient.copy())
+    theta[rows], past.curvature[:, rows], past.gradient[:, rows] = (
+        moved,
+        narrow.curvature,
+        narrow.gradient,
+    )
+    return theta, past, value
+
+
+def _times(curvature: np.ndarray, vectors: np.ndarray) -> np.ndarray:
+    return (
+        curvature * vectors if curvature.ndim == 2 else (curvature @ vectors[:, :, None])[:, :, 0]
+    )
+
+
+def _diagonal(curvature: np.ndarray) -> np.ndarray:
+    return curvature if curvature.ndim == 2 else curvature.diagonal(axis1=1, axis2=2)
+
+
+class _Update:
+    """Minimises the past's model + the chunk's loss + the penalty over a displacement `move`."""
+
+    def __init__(
+        self,
+        objective: Objective,
+        theta: np.ndarray,
+        past: Past,
+        weight: float,
+        total_weight: float,
+    ) -> None:
+        self.objective, self.theta, self.past, self.weight = objective, theta, past, weight
+        self.total_weight, self.full = total_weight, past.curvature.ndim == 3
+        self.penalised = np.append(np.ones(len(past.shift)), 0.0)
+        self.sample_size = max(20 * objective.shape[0], 600)
+        self.survey, self.exact = self._plan()
+
+    def run(self) -> tuple[np.ndarray, Past, float]:
+        objective, past = self.objective, self.past
+        move = np.zeros_like(past.gradient)
+        loss, gradient, curvature = self._measure(move)
+        if not np.isfinite(loss + gradient.sum()):
+            raise NonFiniteStart
+        # Early rows are separable, and would throw the model far out. This is a fraction of a
+        # row's curvature that holds back the step only, so it biases nothing.
+        spread = _diagonal(past.curvature) + _diagonal(curvature)
+        share = 0.25 if getattr(objective.loss, "needs_separation", False) else 0.0
+        self.damping = share * spread / np.maximum(spread[:, -1:], 1e-290)
+
+        length = 1.0
+        for _ in range(30 if self.full else 10):
+            step = self._step(move, gradient, curvature, length)
+            mild = (
+                abs(np.vdot(gradient, step)) <= 0.05 * loss
+                and np.vdot(step, _times(curvature, step)) <= 0.05 * loss
+            )
+            if self.full and (mild or (objective.is_quadratic and self.exact)):
+                change = _times(curvature, step)  # the model can be trusted this far, with no pass
+                loss += np.vdot(step, gradient + change / 2)
+                move, gradient = move + step, gradient + change
+                break
+            merit = self._merit(move, loss)
+            for _ in range(30):
+                trial = self._measure(move + step)
+                if self._merit(move + step, trial[0]) <= merit and np.isfinite(trial[1]).all():
+                    break
+                step, length = step / 4, length / 4
+            else:
+                break
+            move, (loss, gradient, curvature) = move + step, trial
+            length = 1.0 if self.full else min(2 * length, 1.0)
+            if merit - self._merit(move, loss) <= 1e-4 * loss:
+                break
+
+        theta, coef = self._theta(move), self.penalised * (self.theta.T + move)
+        gradient = gradient + past.gradient + _times(past.curvature, move)
+        if not self.full:  # a diagonal would overshoot on what is left unsolved, so that is dropped
+            l1 = self.total_weight * objective.l1 * self.penalised
+            held = np.where(coef == 0, np.clip(gradient, -l1, l1), -l1 * np.sign(coef))
+            gradient = held - self.total_weight * objective.l2 * coef
+        value = max(loss, 0.0) / self.weight + objective.penalty(theta[:-1])
+        return theta, Past(past.shift, past.curvature + curvature, gradient), value
+
+    def _plan(self) -> tuple[Any, bool]:
+        """A large chunk's curvature comes from a sample, whose errors average out over chunks."""
+        n_outputs, past = self.objective.shape[1], self.past
+        if not self.full:
+            return MomentSurvey(True, past.shift), False
+        n_rows, size, diagonal = (
+            self.objective.data.n_rows,
+            self.sample_size,
+            _diagonal(past.curvature),
+        )
+        if n_rows <= 4 * size or not diagonal[:, -1].all():
+            return RowSurvey(True, past.shift, 0 * past.shift, np.full(n_outputs, EVERY_ROW)), True
+        variance = (diagonal[:, :-1] / diagonal[:, -1:]).mean(axis=0)
+        mean_curvature = diagonal[:, -1] / (self.total_weight - self.weight)
+        rates = size / ((1 + np.count_nonzero(variance)) * n_rows * mean_curvature)
+        return RowSurvey(True, past.shift, 1 / np.maximum(variance, 1e-150), rates), False
+
+    def _theta(self, move: np.ndarray) -> np.ndarray:
+        theta = self.theta + move.T
+        theta[-1] -= move[:, :-1] @ self.past.shift
+        return theta
+
+    def _measure(self, move: np.ndarray) -> tuple[float, np.ndarray, np.ndarray]:
+        """The chunk's summed loss, gradient and curvature."""
+        data, shift, weight = self.objective.data, self.past.shift, self.weight
+        loss, gradient, total, found = data.evaluate(
+            self.objective.loss, self._theta(move), self.survey
+        )
+        if self.full:
+            # A column that is new in this chunk makes all of its rows certain picks.
+            every = 1 if self.exact else max(len(found.rows) // self.sample_size, 1)
+            rows, shares = found.rows[::every], found.multiplicity[::every] * (every / data.n_rows)
+            factors = np.sqrt(found.curvatures[::every].T * shares)
+            curvature = np.array(
+                [data.sum_blocks(gram_of, rows, shift, f, len(shift) + 1) for f in factors]
+            )
+        else:
+            curvature = np.vstack([found[1], total]).T
+        return weight * loss, weight * _centred(gradient, shift), weight * curvature
+
+    def _merit(self, move: np.ndarray, loss: float) -> float:
+        bent = _times(self.past.curvature, move) + self.damping * move
+        penalty = self.total_weight * self.objective.penalty((self.theta.T + move)[:, :-1])
+        return float(loss + np.vdot(move, self.past.gradient + bent / 2) + penalty)
+
+    def _step(
+        self, move: np.ndarray, gradient: np.ndarray, curvature: np.ndarray, length: float
+    ) -> np.ndarray:
+        objective, past = self.objective, self.past
+        ridge, cuts = (
+            self.total_weight * strength * self.penalised
+            for strength in (objective.l2, objective.l1)
+        )
+        coef, hessians = self.penalised * (self.theta.T + move), past.curvature + curvature
+        slopes = (
+            gradient
+            + past.gradient
+            + _times(past.curvature, move)
+            + self.damping * move
+            + ridge * coef
+        )
+        diagonal = (_diagonal(hessians) + self.damping + ridge) * (1 + 1e-11)
+        diagonal[diagonal <= 1e-290] = 1.0
+        size = len(cuts) - (not objective.fit_intercept)
+        step = np.zeros_like(move)
+        if not self.full:
+            target, cut = coef - length * slopes / diagonal, length * cuts / diagonal
+            step[:, :size] = (target - np.clip(target, -cut, cut) - coef)[:, :size]
+            return step
+        for k, hessian in enumerate(hessians):
+            np.fill_diagonal(hessian, diagonal[k])
+            matrix = np.ascontiguousarray(hessian[:size, :size])
+            if objective.l1:
+                step[k, :size] = minimise_dense(
+                    matrix, slopes[k, :size], cuts[:size], coef[k, :size]
+                )
+                continue
+            _, solution, failed = lapack.dposv(matrix, slopes[k, :size])
+            step[k, :size] = -(slopes[k] / diagonal[k] / size)[:size] if failed else -solution
+        return step
