@@ -26,7 +26,12 @@ F = TypeVar("F", bound=Callable[..., Any])
 # Without the runtime (`_nrt`) a kernel cannot allocate, and threads share no reference counts.
 # Of the fast-math flags only `contract` is safe everywhere: `reassoc` would undo the exact
 # range reductions in `exp` and `log`, and the rest delete NaN checks.
-_FLAGS = {"fastmath": {"contract"}, "error_model": "numpy", "_nrt": False, "no_cfunc_wrapper": True}
+_FLAGS: Any = {
+    "fastmath": {"contract"},
+    "error_model": "numpy",
+    "_nrt": False,
+    "no_cfunc_wrapper": True,
+}
 
 
 class _InlineOnly(Compiler):
@@ -48,7 +53,7 @@ class _InlineOnly(Compiler):
         return result._replace(entry_point=token)
 
 
-_INLINE_FLAGS = {**_FLAGS, "forceinline": True, "pipeline_class": _InlineOnly}
+_INLINE_FLAGS: Any = {**_FLAGS, "forceinline": True, "pipeline_class": _InlineOnly}
 
 _methods: set[str] = set()
 _compile_lock = threading.Lock()
@@ -60,6 +65,11 @@ def _like(model: Callable[..., Any], chooser: Any) -> Any:
     return chooser
 
 
+def intrinsic(generator: Callable[..., Any]) -> Callable[..., Any]:
+    """Numba's `intrinsic`, typed for its callers, who do not pass the typing context."""
+    return numba.extending.intrinsic(generator)
+
+
 def inline(function: F) -> F:
     """Let kernels call `function`, which stays callable from Python."""
     return compiled_as(function)(function)
@@ -67,7 +77,7 @@ def inline(function: F) -> F:
 
 def reduction(function: F) -> F:
     """As `inline`, but sums may be reordered so that they vectorise."""
-    flags = {**_INLINE_FLAGS, "fastmath": {"contract", "reassoc", "nsz"}}
+    flags: Any = {**_INLINE_FLAGS, "fastmath": {"contract", "reassoc", "nsz"}}
     overload(function, jit_options=flags, strict=False)(_like(function, lambda *args: function))
     return function
 
@@ -93,9 +103,19 @@ def expose_method(name: str, method: Callable[..., Any], is_default: bool = Fals
         return body if inspect.isfunction(body) else None
 
     # On the base of all tuples, so that a field of the same name, in anyone's code, comes first.
-    overload_method(types.BaseTuple, name, jit_options=_INLINE_FLAGS, strict=False)(
-        _like(method, choose_body)
-    )
+    options: Any = {"jit_options": _INLINE_FLAGS, "strict": False}
+    overload_method(types.BaseTuple, name, **options)(_like(method, choose_body))
+
+
+def having(**members: Any) -> Callable[[F], F]:
+    """Give a part class-level constants or shared methods, which a `NamedTuple` cannot inherit."""
+
+    def attach(cls: F) -> F:
+        for name, member in members.items():
+            setattr(cls, name, member)
+        return cls
+
+    return attach
 
 
 def part(cls: F) -> F:

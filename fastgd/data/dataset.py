@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterator
+from functools import reduce
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,6 +16,7 @@ from fastgd.kernels.passes import sum_rows
 
 _BLOCK_ENTRIES = 1 << 15  # a dense copy of this size stays in cache
 _TASK_FLOPS = 1 << 22  # enough to repay a hand-over between threads
+_WIDEST_COMPILED_GRAM = 400
 _NO_WEIGHTS = np.empty(0)
 
 
@@ -37,6 +39,10 @@ def add_sums(survey: Any, total: Sums, more: Sums) -> Sums:
         )
 
 
+def gram_of(block: np.ndarray, _: Any) -> np.ndarray:
+    return block.T @ block
+
+
 def stratified_marks(count: int, length: float) -> np.ndarray:
     """A point in each of `count` equal parts. The jitter keeps any period from lining up."""
     strata = np.arange(count)
@@ -47,7 +53,8 @@ def stratified_marks(count: int, length: float) -> np.ndarray:
 class Dataset:
     """X in memory, y, and weights of mean one (or None), for `n_outputs` scores per row."""
 
-    matrix_type = Matrix
+    matrix_type: type[Matrix] = Matrix
+    is_local = True
 
     def __init__(
         self,
@@ -60,7 +67,9 @@ class Dataset:
     ) -> None:
         self.matrix = self.matrix_type(X, n_outputs)
         self.y, self.weights, self.threads = y, weights, threads
-        self.n_rows, self.n_columns, self.n_outputs = *X.shape, n_outputs
+        self.n_rows: int = X.shape[0]
+        self.n_columns: int = X.shape[1]
+        self.n_outputs = n_outputs
         self.first_row = first_row  # its place, if it is a part of larger data
         self._chunks = self.matrix.chunks(self.n_rows)
 
@@ -163,7 +172,7 @@ class Dataset:
     def sum_blocks(
         self,
         function: Callable[[np.ndarray, Any], np.ndarray],
-        rows: np.ndarray,
+        rows: Any,
         centre: np.ndarray,
         factors: np.ndarray,
         width: int,
@@ -173,24 +182,30 @@ class Dataset:
 
         `width` is that of the product being formed, which sets the sizes of blocks and tasks.
         """
-        size, flops, count = (
-            max(_BLOCK_ENTRIES // width, 512),
-            len(rows) * width**2,
-            max(len(rows), 1),
-        )
-        share = padded(
-            -(-count // (4 if flops > 16 * _TASK_FLOPS else 2 if flops > _TASK_FLOPS else 1))
-        )
+        flops, count = len(rows) * (width + 16) ** 2, max(len(rows), 1)
+        n_tasks = 8 if flops > 64 * _TASK_FLOPS and width < 256 else 2 if flops > _TASK_FLOPS else 1
+        share = padded(-(-count // n_tasks))
+        # Small problems are left to BLAS, which saves them a compilation.
+        large = self.n_rows * self.n_columns > 100_000 and type(self.matrix) is Matrix
+        compiled = function is gram_of and large and width <= _WIDEST_COMPILED_GRAM
+        size = 1 << 15 if compiled else max(_BLOCK_ENTRIES // width, 512)
 
         def run(first: int) -> Any:
             last, total = min(first + share, count), 0.0
             for start in range(first, last, size):
                 place = slice(start, min(start + size, last))
-                block = self.matrix.gather(rows[place], centre, factors[place])
-                total += function(block, None if extras is None else extras[place])
+                some = rows[place]
+                some = np.arange(some.start, some.stop) if isinstance(some, range) else some
+                which = some, centre, np.ascontiguousarray(factors[place])
+                if compiled:
+                    total += self.matrix.gram(*which)
+                else:
+                    total += function(
+                        self.matrix.gather(*which), None if extras is None else extras[place]
+                    )
             return total
 
-        return sum(self.threads.map(run, range(0, count, share)))
+        return reduce(np.add, self.threads.map(run, range(0, count, share)))
 
     def target_means(self) -> np.ndarray:
         """The weighted mean of y or, with several outputs, each class's share."""

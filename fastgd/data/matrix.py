@@ -12,7 +12,14 @@ from scipy import sparse
 from fastgd.data.threads import Threads
 from fastgd.kernels.blocks import Parameters, Work
 from fastgd.kernels.layouts import Columns, Rows, Sparse, SparseOutputs
-from fastgd.kernels.rows import Probabilities, count_entries, gather_rows, norm_rows, score_rows
+from fastgd.kernels.rows import (
+    Probabilities,
+    add_gram,
+    count_entries,
+    gather_rows,
+    norm_rows,
+    score_rows,
+)
 from fastgd.kernels.simd import PAD
 
 FLOATS = (np.dtype(np.float64), np.dtype(np.float32))
@@ -71,7 +78,7 @@ class Matrix:
     def layout(self) -> Any:
         """The layout for one thread's use."""
         if self._column_major_coef:
-            return SparseOutputs(*self._layout, aligned_zeros(1, padded(self.n_outputs)))
+            return SparseOutputs._make((*self._layout, aligned_zeros(1, padded(self.n_outputs))))
         return self._layout
 
     def window(self, start: int, stop: int) -> tuple["Matrix", int, int]:
@@ -188,6 +195,14 @@ class Matrix:
         out = np.empty((len(rows), self.n_columns + 1))
         gather_rows(self._layout, rows, centre, factors, out)
         return out
+
+    def gram(self, rows: np.ndarray, centre: np.ndarray, factors: np.ndarray) -> np.ndarray:
+        """B'B for the B that `gather` would give."""
+        width = self.n_columns + 1
+        side = padded(width)
+        tile, out = aligned_zeros(min(max(3072 // side, 32), 128), side), aligned_zeros(side, side)
+        add_gram(self._layout, rows, centre, factors, tile, out)
+        return np.where(np.tri(width, dtype=bool), out[:width, :width], out.T[:width, :width])
 
     def squared_norms(self, start: int, stop: int) -> np.ndarray:
         X = self.X[start:stop]

@@ -11,7 +11,6 @@ import numpy as np
 from fastgd.data.matrix import Matrix, pad
 from fastgd.kernels.passes import PICK_FIELDS, Moments, Sampler
 
-
 EVERY_ROW = 1e300  # a rate that picks all rows. Infinity times a zero curvature would be NaN.
 
 

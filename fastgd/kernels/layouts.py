@@ -6,7 +6,7 @@ Every layout works on a `Block` of rows, with per-row values held as `[output, t
 - `accumulate`: out[output k] += sum over t of factors[k, t] * row t
 - `accumulate_squares`: the same for squared deviations from `centre`
 - `add_norms`: out[t] += sum over j of scales[j] * (x[t, j] - centre[j])²
-- `copy_rows`: out[t] = the rows, dense
+- `copy_rows`: out[t] = factors[t] * (row t - centre), dense
 - `dot_row`, `add_row`: the same for one row and one output; `add_row` returns the next row's dot
   with the new coefficients where it can get that sooner, and else NaN
 
@@ -18,7 +18,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastgd.jit import inline, part
+from fastgd.jit import having, inline, part
 from fastgd.kernels.simd import (
     Lines,
     add_dots,
@@ -27,6 +27,7 @@ from fastgd.kernels.simd import (
     add_weighted,
     dot_line,
     prefetch,
+    put_centred,
     row_at,
 )
 
@@ -65,14 +66,8 @@ class Rows(NamedTuple):
     def add_norms(self, block: Block, centre: Any, scales: Any, out: Any) -> None:
         add_dots(self.lines(block), scales, out, centre, None)
 
-    def copy_rows(self, rows: Any, out: Any) -> None:
-        width = self.values.shape[1]
-        for t in range(len(rows)):
-            for j in range(0, min(width + 7, 128), 8):
-                prefetch(self.values, row_at(rows, t + 8) * width + j)
-            row = np.uint64(rows[t])
-            for j in range(width):
-                out[t, j] = self.values[row, j]
+    def copy_rows(self, block: Block, centre: Any, factors: Any, out: Any) -> None:
+        put_centred(self.lines(block), factors, out, centre)
 
     def dot_row(self, block: Block, coef: Any) -> float:
         return dot_line(self.lines(block), coef)
@@ -106,11 +101,13 @@ class Columns(NamedTuple):
     def add_norms(self, block: Block, centre: Any, scales: Any, out: Any) -> None:
         add_weighted(self.lines(block), scales, out, None, centre)
 
-    def copy_rows(self, rows: Any, out: Any) -> None:
-        for first in range(0, len(rows), 32):  # a tile of `out` stays in cache
+    def copy_rows(self, block: Block, centre: Any, factors: Any, out: Any) -> None:
+        for first in range(0, block.count, 32):  # a tile of `out` stays in cache
             for j in range(len(self.values)):
-                for t in range(first, min(first + 32, len(rows))):
-                    out[t, j] = self.values[j, np.uint64(rows[t])]
+                for t in range(first, min(first + 32, block.count)):
+                    out[t, j] = factors[t] * (
+                        self.values[j, np.uint64(block.order[block.first + t])] - centre[j]
+                    )
 
 
 @inline
@@ -182,13 +179,13 @@ class Sparse(NamedTuple):
                 total += scales[self.indices[p]] * deviation * deviation
             out[t] += total
 
-    def copy_rows(self, rows: Any, out: Any) -> None:
-        block = Block(rows, 0, len(rows), 8)
-        for t in range(len(rows)):
+    def copy_rows(self, block: Block, centre: Any, factors: Any, out: Any) -> None:
+        for t in range(block.count):
             _prefetch_entries(self, block, t)
-            for j in range(out.shape[1]):
+            for j in range(len(centre)):
                 out[t, j] = 0.0
             _sparse_add(self, block, t, 1.0, out[t])
+        put_centred(Lines(out, None, 0, block.count, 0, len(centre), 0, 0), factors, out, centre)
 
     def dot_row(self, block: Block, coef: Any) -> float:
         return _sparse_dot(self, block, 0, coef)
@@ -214,6 +211,7 @@ def _scatter(X: Any, block: Block, factors: Any, out: Any, squared: bool) -> Non
 
 
 @part
+@having(add_norms=Sparse.add_norms)
 class SparseOutputs(NamedTuple):
     """CSR for several outputs: each entry is a vector operation across them."""
 
@@ -228,7 +226,8 @@ class SparseOutputs(NamedTuple):
             start, stop = entries(self, block, t)
             for k in range(self.outputs.shape[1]):
                 self.outputs[0, k] = 0.0
-            first, count = np.int64(start), np.int64(stop - start)
+            first: Any = np.int64(start)
+            count: Any = np.int64(stop - start)
             for p in range(first + 16, first + 16 + count):
                 prefetch(coef, row_at(self.indices, p) * coef.shape[1])
                 prefetch(coef, row_at(self.indices, p) * coef.shape[1] + len(scores) - 1)
@@ -242,5 +241,3 @@ class SparseOutputs(NamedTuple):
 
     def accumulate_squares(self, block: Block, factors: Any, centre: Any, out: Any) -> None:
         _scatter(self, block, factors, out, True)
-
-    add_norms = Sparse.add_norms  # type: ignore[misc]

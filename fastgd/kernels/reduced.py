@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastgd.jit import inline, part
+from fastgd.jit import having, inline, part
 from fastgd.kernels.blocks import (
     Parameters,
     Table,
@@ -92,6 +92,7 @@ def _correct_row(anchor: Work, t: int, score: float, slope: float) -> float:
 
 
 @part
+@having(prepare=_prepare, score=_score, score_row=_score_row)
 class DenseReducedStep(NamedTuple):
     """For dense rows whose last column stands for the intercept.
 
@@ -106,8 +107,6 @@ class DenseReducedStep(NamedTuple):
     drift: Any  # rate x the anchor's gradient
     corrections: Parameters
     batch_size: float
-
-    prepare, score, score_row = _prepare, _score, _score_row  # type: ignore[misc]
 
     def absorb(self, X: Any, block: Block, parameters: Parameters, work: Work, number: int) -> None:
         _correct_block(self.anchor.work, work, block.count)
@@ -140,6 +139,7 @@ class DenseReducedStep(NamedTuple):
 
 
 @part
+@having(prepare=_prepare, score=_score, score_row=_score_row)
 class SparseReducedStep(NamedTuple):
     """Costs only a row's entries: a column drifts when it is met, by more the rarer it is.
 
@@ -151,8 +151,6 @@ class SparseReducedStep(NamedTuple):
     origin: Any
     moves: Any  # per column, side by side in the cache: rate, shrink, each output's drift
     corrections: Any  # one row's
-
-    prepare, score, score_row = _prepare, _score, _score_row  # type: ignore[misc]
 
     def absorb(self, X: Any, block: Block, parameters: Parameters, work: Work, number: int) -> None:
         _correct_block(self.anchor.work, work, block.count)

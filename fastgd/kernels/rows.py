@@ -2,9 +2,10 @@
 
 from typing import Any, NamedTuple
 
-from fastgd.jit import kernel, part
+from fastgd.jit import inline, kernel, part
 from fastgd.kernels.blocks import Parameters, Work, score_block, total
 from fastgd.kernels.layouts import Block
+from fastgd.kernels.simd import Lines, add_products
 from fastgd.parts.elementary import exp
 
 
@@ -60,15 +61,26 @@ def score_rows(
     return score_sum
 
 
+@inline
+def _gather(X: Any, block: Block, centre: Any, factors: Any, out: Any) -> None:
+    X.copy_rows(block, centre, factors, out)
+    for t in range(block.count):
+        out[t, len(centre)] = factors[t]
+
+
 @kernel
 def gather_rows(X: Any, rows: Any, centre: Any, factors: Any, out: Any) -> None:
     """out[t] = factors[t] * [row rows[t] - centre, 1]."""
-    X.copy_rows(rows, out)
-    for t in range(len(rows)):
-        factor = factors[t]
-        for j in range(len(centre)):
-            out[t, j] = factor * (out[t, j] - centre[j])
-        out[t, len(centre)] = factor
+    _gather(X, Block(rows, 0, len(rows), 16), centre, factors, out)
+
+
+@kernel
+def add_gram(X: Any, rows: Any, centre: Any, factors: Any, tile: Any, out: Any) -> None:
+    """Add B'B to the lower triangle of `out`, for the B of `gather_rows`, a `tile` at a time."""
+    for first in range(0, len(rows), len(tile)):
+        count = min(len(tile), len(rows) - first)
+        _gather(X, Block(rows, first, count, len(tile)), centre, factors[first:], tile)
+        add_products(Lines(tile, None, 0, count, 0, tile.shape[1], 0, 0), out)
 
 
 @kernel

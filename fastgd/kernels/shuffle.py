@@ -17,7 +17,7 @@ def _mix(value: Any, key: Any) -> Any:
 
 
 @inline
-def _scramble(position: int, bits: int, height: int, keys: Any) -> int:
+def _scramble(position: int, bits: int, height: int, keys: Any) -> Any:
     """A Feistel network on a grid of 2**bits by `height` cells. Each round can be undone."""
     mask, top = np.uint32((1 << bits) - 1), np.uint32(height)
     across, down = np.uint32(position & mask), np.uint32(position >> bits)

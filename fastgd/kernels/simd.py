@@ -13,9 +13,8 @@ from typing import Any, NamedTuple
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
-from numba.extending import intrinsic
 
-from fastgd.jit import cpu_features
+from fastgd.jit import cpu_features, intrinsic
 
 PAD = 8
 _GROUP = 8
@@ -163,8 +162,15 @@ class _Emitter:
         return self.b.fpext(value, self.zeros.type) if narrow else value
 
     def add_to(self, pointer: Any, j: Any, value: Any) -> None:
-        total = self.b.fadd(self.load(pointer, j), value)
-        self.b.store(total, self._vector_at(pointer, j), align=1)
+        self.store(pointer, j, self.b.fadd(self.load(pointer, j), value))
+
+    def store(self, pointer: Any, j: Any, value: Any, mask: Any = None) -> None:
+        address = self._vector_at(pointer, j)
+        if mask is None:
+            self.b.store(value, address, align=1)
+        else:
+            name = f"llvm.masked.store.v{self.lanes}f64.p0"
+            _call(self.b, name, ir.VoidType(), [value, address, _INT32(1), mask])
 
     def keep(self, value: Any, mask: Any) -> Any:
         return value if mask is None else self.b.select(mask, value, self.zeros)
@@ -313,6 +319,50 @@ def add_line_and_dot_next(typing_context: Any, lines: Any, factor: Any, vector: 
         return b.fadd(old, b.fmul(args[1], overlap))
 
     return types.float64(lines, types.float64, vector), generate
+
+
+@intrinsic
+def put_centred(typing_context: Any, lines: Any, factors: Any, out: Any, centre: Any) -> Any:
+    """out[t, :length] = factors[t] * (line t - centre). Nothing here needs padding."""
+
+    def generate(context: Any, b: Any, signature: Any, args: Any) -> None:
+        emit = _Emitter(context, b, signature, args)
+        width = b.extract_value(context.make_array(out)(context, b, args[2]).shape, 1)
+        with cgutils.for_range(b, emit.count) as loop:
+            factor = emit.broadcast(emit.data(1), loop.index, 0)
+            target = b.gep(emit.data(2), [b.mul(loop.index, width)])
+            for j, mask, (x,) in emit.vectors(loop.index, 1, range(1)):
+                emit.store(
+                    target, j, b.fmul(factor, b.fsub(x, emit.load(emit.data(3), j, mask))), mask
+                )
+
+    return types.void(lines, factors, out, centre), generate
+
+
+@intrinsic
+def add_products(typing_context: Any, lines: Any, out: Any) -> Any:
+    """out += the sum of each line's outer product, in the tiles on and below the diagonal.
+
+    The lines and `out` share one padded length. BLAS is several times slower on narrow ones.
+    """
+
+    def generate(context: Any, b: Any, signature: Any, args: Any) -> None:
+        emit = _Emitter(context, b, signature, args)
+        with (
+            cgutils.for_range_slice(b, _INT(0), emit.length, _INT(_GROUP)) as (i, _),
+            cgutils.for_range_slice(b, _INT(0), b.add(i, _INT(_GROUP)), _INT(emit.lanes)) as (j, _),
+        ):
+            sums = [cgutils.alloca_once_value(b, emit.zeros) for _ in range(_GROUP)]
+            with cgutils.for_range(b, emit.count) as loop:
+                (line,) = emit.lines(loop.index, range(1))
+                x = emit.load(line, j)
+                for k, slot in enumerate(sums):
+                    b.store(emit.multiply_add(emit.broadcast(line, i, k), x, b.load(slot)), slot)
+            for k, slot in enumerate(sums):
+                row = b.gep(emit.data(1), [b.mul(b.add(i, _INT(k)), emit.length)])
+                emit.add_to(row, j, b.load(slot))
+
+    return types.void(lines, out), generate
 
 
 @intrinsic

@@ -139,7 +139,7 @@ class LazyStep(NamedTuple):
 
 
 @inline
-def _pay(paid: Any, j: int, owed: float, parameters: Parameters) -> None:
+def _pay(paid: Any, j: Any, owed: float, parameters: Parameters) -> None:
     width = len(parameters.intercept)  # a sparse column's coefficients lie together
     for k in range(j * width, (j + 1) * width):
         parameters.flat[k] = soft_threshold(parameters.flat[k], owed - paid[j])

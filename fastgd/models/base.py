@@ -121,7 +121,7 @@ class LinearModel(BaseEstimator):
 
     def _keep(self, arguments: dict[str, Any]) -> None:
         """Store a constructor's arguments. scikit-learn needs each signature written in full."""
-        vars(self).update({name: value for name, value in arguments.items() if name != "self"})
+        self.__dict__.update({name: value for name, value in arguments.items() if name != "self"})
 
     def fit(
         self,
@@ -202,8 +202,8 @@ class LinearModel(BaseEstimator):
         draft.converged_, draft.stop_reason_ = outcome.reason == "converged", outcome.reason
         draft._seen = seen
         if not hasattr(draft, "feature_names_in_"):
-            vars(self).pop("feature_names_in_", None)
-        vars(self).update(vars(draft))
+            self.__dict__.pop("feature_names_in_", None)
+        self.__dict__.update(vars(draft))
 
     def _encode(
         self, y: np.ndarray, weights: Any, declared: Any

@@ -61,7 +61,7 @@ class Classifier(ClassifierMixin, LinearModel):
         the optimum over all rows seen, as far as a summary of the earlier ones allows.
         The first call needs `classes`: every label that the stream will have.
         """
-        known = getattr(self, "classes_", None)
+        known: Any = getattr(self, "classes_", None)
         if classes is None and known is None:
             raise ValueError("classes must be passed on the first call to partial_fit.")
         if classes is not None and not np.array_equal(classes, known):

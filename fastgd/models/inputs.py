@@ -130,7 +130,9 @@ def check_vector(model: Any, y: Any, n_rows: int, name: str = "y") -> np.ndarray
 
 def as_floats(values: np.ndarray, name: str) -> np.ndarray:
     try:
-        floats = np.require(values, values.dtype if values.dtype in FLOATS else np.float64, "CA")
+        floats = np.require(
+            values, values.dtype if values.dtype in FLOATS else np.float64, ["C", "A"]
+        )
     except (TypeError, ValueError) as error:
         raise ValueError(f"{name} must hold numbers: {error}") from error
     require_finite(floats, name)

@@ -5,7 +5,6 @@ from typing import Any, Self
 
 import numpy as np
 from sklearn.base import RegressorMixin
-from sklearn.metrics import d2_tweedie_score
 
 from fastgd.models.base import Epoch, LinearModel, lazy_on_dask
 from fastgd.models.custom import check_loss
@@ -109,6 +108,8 @@ class LogLinkRegressor(Regressor):
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """D², the share of the deviance that the model explains."""
+        from sklearn.metrics import d2_tweedie_score  # a noticeable share of start-up
+
         return d2_tweedie_score(y, self.predict(X), sample_weight=sample_weight, power=self.power)
 
     def _loss(self) -> Any:

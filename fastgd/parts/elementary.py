@@ -9,9 +9,8 @@ from typing import Any
 import numpy as np
 from llvmlite import ir
 from numba import types
-from numba.extending import intrinsic
 
-from fastgd.jit import compiled_as
+from fastgd.jit import compiled_as, intrinsic
 
 _DOUBLE, _INT = ir.DoubleType(), ir.IntType(64)
 _LN2_HIGH = 0.6931471803691238  # 21 trailing zero bits: its product with an exponent is exact
@@ -93,25 +92,25 @@ def _log1p_of_fraction(typing_context: Any, x: Any) -> Any:
     return types.float64(types.float64), generate
 
 
-@compiled_as(lambda x: _log1p_of_fraction(x))  # type: ignore[call-arg]
+@compiled_as(lambda x: _log1p_of_fraction(x))
 def log1p_of_fraction(x: Any) -> Any:
     """`log1p` for x from 0 to 1, at half the cost."""
     return np.log1p(x)
 
 
-@compiled_as(lambda x: _exp(x))  # type: ignore[call-arg]
+@compiled_as(lambda x: _exp(x))
 def exp(x: Any) -> Any:
     """e to the power x, in a form that vectorises inside a loss."""
     return np.exp(x)
 
 
-@compiled_as(lambda x: _log_of_sum(x, 0.0))  # type: ignore[call-arg]
+@compiled_as(lambda x: _log_of_sum(x, 0.0))
 def log(x: Any) -> Any:
     """The natural logarithm, in a form that vectorises inside a loss."""
     return np.log(x)
 
 
-@compiled_as(lambda x: _log_of_sum(1.0 + x, x - ((1.0 + x) - 1.0)))  # type: ignore[call-arg]
+@compiled_as(lambda x: _log_of_sum(1.0 + x, x - ((1.0 + x) - 1.0)))
 def log1p(x: Any) -> Any:
     """log(1 + x), accurate for small x, in a form that vectorises inside a loss."""
     return np.log1p(x)

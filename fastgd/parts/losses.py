@@ -15,7 +15,7 @@ Binary targets are -1 and +1. Losses with several scores per row are in `multicl
 import math
 from typing import NamedTuple
 
-from fastgd.jit import expose_method, part
+from fastgd.jit import expose_method, having, part
 from fastgd.parts.elementary import exp, log, log1p, log1p_of_fraction
 
 __all__ = [
@@ -44,11 +44,9 @@ expose_method("curvature", _curvature_by_differences, is_default=True)
 
 
 @part
+@having(smooth=True, quadratic=True)
 class Squared(NamedTuple):
     """(z - y)² / 2."""
-
-    smooth = True  # type: ignore[misc]
-    quadratic = True  # type: ignore[misc]
 
     def value(self, y: float, z: float) -> float:
         return 0.5 * (z - y) * (z - y)
@@ -64,11 +62,11 @@ class Squared(NamedTuple):
 
 
 @part
+@having(rough_curvature=True)
 class Huber(NamedTuple):
     """r² / 2 for a residual r within `delta`, and linear beyond."""
 
     delta: float = 1.35
-    rough_curvature = True  # type: ignore[misc]
 
     def value(self, y: float, z: float) -> float:
         inner = min(abs(z - y), self.delta)
@@ -87,11 +85,9 @@ class Huber(NamedTuple):
 
 
 @part
+@having(smooth=True, needs_separation=True)
 class Logistic(NamedTuple):
     """log(1 + exp(-y z))."""
-
-    smooth = True  # type: ignore[misc]
-    needs_separation = True  # type: ignore[misc]
 
     # All three use exp(-|z|), which cannot overflow and is computed once when they are inlined.
     def value(self, y: float, z: float) -> float:
@@ -130,10 +126,9 @@ class SquaredHinge(NamedTuple):
 
 
 @part
+@having(smooth=True)
 class Poisson(NamedTuple):
     """Half the Poisson deviance of the mean exp(z)."""
-
-    smooth = True  # type: ignore[misc]
 
     def value(self, y: float, z: float) -> float:
         return exp(z) - y + (y * (log(y) - z) if y > 0 else 0.0)
@@ -149,10 +144,9 @@ class Poisson(NamedTuple):
 
 
 @part
+@having(smooth=True)
 class Gamma(NamedTuple):
     """Half the Gamma deviance of the mean exp(z)."""
-
-    smooth = True  # type: ignore[misc]
 
     def value(self, y: float, z: float) -> float:
         return z - log(y) + y * exp(-z) - 1.0
@@ -168,11 +162,11 @@ class Gamma(NamedTuple):
 
 
 @part
+@having(smooth=True)
 class Tweedie(NamedTuple):
     """Half the Tweedie deviance of the mean exp(z), for a power strictly between 1 and 2."""
 
     power: float = 1.5
-    smooth = True  # type: ignore[misc]
 
     def value(self, y: float, z: float) -> float:
         a, b = 1.0 - self.power, 2.0 - self.power

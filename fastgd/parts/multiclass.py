@@ -7,7 +7,7 @@ the inner loop everywhere, so the arithmetic vectorises across them.
 
 from typing import Any, NamedTuple
 
-from fastgd.jit import expose_method, part
+from fastgd.jit import expose_method, having, part
 from fastgd.parts.elementary import exp, log1p
 
 
@@ -40,11 +40,9 @@ class OneVsRest(NamedTuple):
 
 
 @part
+@having(smooth=True, needs_separation=True)
 class Softmax(NamedTuple):
     """log(sum_k exp(z_k)) - z_y. Its curvatures are the diagonal of diag(p) - p p'."""
-
-    smooth = True  # type: ignore[misc]
-    needs_separation = True  # type: ignore[misc]
 
     def derive(self, work: Any, count: int, curved: bool) -> None:
         top, others = work.values, work.spare

@@ -8,28 +8,27 @@ column `j` of `state`, which has `n_states` rows and starts at zero.
 import math
 from typing import Any, NamedTuple
 
-from fastgd.jit import part
+from fastgd.jit import having, part
 from fastgd.parts.elementary import exp, log
 
 __all__ = ["AdaGrad", "Adam", "Momentum", "Nesterov", "Plain", "RMSProp"]
 
 
 @part
+@having(n_states=0)
 class Plain(NamedTuple):
     """w -= rate * g."""
-
-    n_states = 0  # type: ignore[misc]
 
     def move(self, rate: float, gradient: float, state: Any, j: int, number: int) -> float:
         return rate * gradient
 
 
 @part
+@having(n_states=1)
 class Momentum(NamedTuple):
     """v = momentum * v + g; w -= rate * v."""
 
     momentum: float = 0.9
-    n_states = 1  # type: ignore[misc]
 
     def move(self, rate: float, gradient: float, state: Any, j: int, number: int) -> float:
         state[0, j] = self.momentum * state[0, j] + gradient
@@ -37,11 +36,11 @@ class Momentum(NamedTuple):
 
 
 @part
+@having(n_states=1)
 class Nesterov(NamedTuple):
     """v = momentum * v + g; w -= rate * (g + momentum * v)."""
 
     momentum: float = 0.9
-    n_states = 1  # type: ignore[misc]
 
     def move(self, rate: float, gradient: float, state: Any, j: int, number: int) -> float:
         state[0, j] = self.momentum * state[0, j] + gradient
@@ -49,11 +48,11 @@ class Nesterov(NamedTuple):
 
 
 @part
+@having(n_states=1)
 class AdaGrad(NamedTuple):
     """s += g²; w -= rate * g / (sqrt(s) + eps)."""
 
     eps: float = 1e-10
-    n_states = 1  # type: ignore[misc]
 
     def move(self, rate: float, gradient: float, state: Any, j: int, number: int) -> float:
         state[0, j] += gradient * gradient
@@ -61,12 +60,12 @@ class AdaGrad(NamedTuple):
 
 
 @part
+@having(n_states=1)
 class RMSProp(NamedTuple):
     """s = decay * s + (1 - decay) * g²; w -= rate * g / (sqrt(s) + eps)."""
 
     decay: float = 0.99
     eps: float = 1e-8
-    n_states = 1  # type: ignore[misc]
 
     def move(self, rate: float, gradient: float, state: Any, j: int, number: int) -> float:
         state[0, j] = self.decay * state[0, j] + (1 - self.decay) * gradient * gradient
@@ -74,13 +73,13 @@ class RMSProp(NamedTuple):
 
 
 @part
+@having(n_states=2)
 class Adam(NamedTuple):
     """w -= rate * m / (sqrt(s) + eps), for bias-corrected running means m of g and s of g²."""
 
     beta1: float = 0.9
     beta2: float = 0.999
     eps: float = 1e-8
-    n_states = 2  # type: ignore[misc]
 
     def move(self, rate: float, gradient: float, state: Any, j: int, number: int) -> float:
         state[0, j] = self.beta1 * state[0, j] + (1 - self.beta1) * gradient

@@ -11,16 +11,17 @@ X itself is never centred or scaled.
 - `faithful`: g' H⁻¹ g / 2 can be believed as an estimate of the gap
 """
 
+import math
 from functools import partial
 from typing import Any
 
 import numpy as np
 from scipy import linalg, special
 
-from fastgd.data.dataset import Dataset
+from fastgd.data.dataset import Dataset, gram_of
 from fastgd.data.surveys import EVERY_ROW, MomentSurvey, Picks, RowSurvey
 from fastgd.solvers.inverse import inverse_root
-from fastgd.solvers.objective import Objective, Point
+from fastgd.solvers.objective import SMALL_PROBLEM, Objective, Point
 
 MAX_HESSIAN_ENTRIES = 1 << 24
 _MAX_COUPLED = 600  # parameters up to which softmax gets its whole Hessian, not a block per class
@@ -33,7 +34,7 @@ def pass_time(objective: Objective) -> float:
 
 
 def _gram_time(rows: float, width: float) -> float:
-    return rows * (0.008 * width**2 + 0.5 * width + 20)
+    return rows * (0.006 * width**2 + 0.3 * width + 1)
 
 
 def _factor_time(width: float) -> float:
@@ -46,10 +47,6 @@ def typical_row(data: Dataset) -> tuple[np.ndarray, np.ndarray]:
     mean = block[0] + (block - block[0]).mean(axis=0)  # by way of one row: exact for a constant
     block -= mean
     return mean, np.einsum("ij,ij->j", block, block) / len(block)
-
-
-def gram_of(block: np.ndarray, _: Any) -> np.ndarray:
-    return block.T @ block
 
 
 class Preconditioner:
@@ -132,6 +129,31 @@ class Diagonal(Preconditioner):
         self.diagonal[self.diagonal <= _TINY] = 1.0
 
 
+def _needs_no_picks(objective: Objective) -> bool:
+    """Least squares has the same curvature in every row, so all of them need no list."""
+    return objective.is_quadratic and objective.data.is_local
+
+
+def _best_sample_size(objective: Objective, side: int, n_blocks: int) -> float:
+    """Trade rows in the Hessian against passes: each pass shrinks the gap by side / rows."""
+    n_rows = objective.data.n_rows
+    sizes = [rows * side + 500 for rows in (8, 12, 20, 35, 60, 100, 170, 300)]
+    sizes = [] if objective.is_small else [m for m in sizes if m < 0.7 * n_rows]
+    if _needs_no_picks(objective) or n_rows <= 400 * side + SMALL_PROBLEM:
+        sizes.append(n_rows)
+    builds, exact_passes = (1, 1) if objective.is_quadratic else (3, 2)
+
+    def time(rows: int) -> float:
+        # A sample also needs a pass that picks it, and a start on the total curvature.
+        passes = exact_passes if rows == n_rows else max(math.log(1e6, rows / side), 2) + 1.5
+        picking = 0 if rows == n_rows and _needs_no_picks(objective) else 25 * rows
+        return builds * n_blocks * (_gram_time(rows, side) + picking) + passes * pass_time(
+            objective
+        )
+
+    return min(sizes, key=time)
+
+
 class SampledHessian(Preconditioner):
     """The Hessian of rows picked by importance, or of all rows where they are few."""
 
@@ -141,10 +163,9 @@ class SampledHessian(Preconditioner):
         self.coupled = objective.is_softmax and width * n_outputs <= _MAX_COUPLED
         self.faithful = self.coupled or not objective.is_softmax
         side, n_blocks = (width * n_outputs, 1) if self.coupled else (width, n_outputs)
-        budget = pass_time(objective) * (1.0 if objective.is_quadratic else 0.5)
-        wanted = np.clip(budget / n_blocks / _gram_time(1, side), 10 * side, 300 * side + 2000)
-        self.exact = objective.is_small or wanted > 0.7 * data.n_rows
-        self.size = data.n_rows if self.exact else float(wanted)
+        self.size = _best_sample_size(objective, side, n_blocks)
+        self.exact = self.size == data.n_rows
+        self.whole = self.exact and _needs_no_picks(objective)
         self.cost = (
             n_blocks * (_gram_time(self.size, side) + _factor_time(side)) / pass_time(objective)
         )
@@ -155,7 +176,9 @@ class SampledHessian(Preconditioner):
         if self.variance is None:
             self.variance = self._look_at_columns()
         if self.exact or not active:
-            return RowSurvey(active, self.shift, np.zeros_like(self.shift), self.rates)
+            return RowSurvey(
+                active and not self.whole, self.shift, np.zeros_like(self.shift), self.rates
+            )
         variance = self.variance
         if self.objective.data.matrix.is_sparse:
             # Only stored entries are seen, so only a column far from zero is centred.
@@ -168,7 +191,7 @@ class SampledHessian(Preconditioner):
         return RowSurvey(True, self.shift, 1 / np.maximum(variance, 1e-150), self.rates)
 
     def learn(self, point: Point) -> None:
-        objective, (width, n_outputs) = self.objective, self.objective.shape
+        objective, n_outputs = self.objective, self.objective.data.n_outputs
         self.centre = np.repeat(self.shift[:, None], n_outputs, axis=1)
         picks: Picks = point.findings
         if self.coupled:
@@ -196,21 +219,27 @@ class SampledHessian(Preconditioner):
     @property
     def pooled(self) -> np.ndarray:
         """The Hessian of one output, on average."""
-        return self._penalised(sum(self.grams) / len(self.grams))
+        return self._penalised(np.mean(self.grams, axis=0))
 
     def inherit(self, other: Preconditioner) -> None:
         if isinstance(other, SampledHessian):
             self.shift, self.variance = other.shift, other.variance
 
-    def _rows_for(self, picks: Picks, k: int) -> tuple[np.ndarray, np.ndarray]:
+    def _rows_for(self, picks: Picks, k: int) -> tuple[Any, np.ndarray]:
         """The picks that output k needs, with the square roots of their weights."""
+        data = self.objective.data
+        if self.whole:
+            factors = np.sqrt((1.0 if data.weights is None else data.weights) / data.n_rows)
+            return range(data.n_rows), np.broadcast_to(factors, data.n_rows)
         weights = picks.curvatures[:, k] * picks.multiplicity / self.objective.data.n_rows
         keep = np.ones(len(weights))
-        if not self.exact and len(self.rates) > 1:
+        if self.exact or (len(self.rates) == 1 and len(weights) <= 4 * self.size):
+            return picks.rows, np.sqrt(weights)
+        if len(self.rates) > 1:
             own = np.minimum(picks.norms * picks.curvatures[:, k] * self.rates[k], 1.0)
             keep = own / np.minimum(picks.norms * (picks.curvatures @ self.rates), 1.0)
-        if not self.exact:  # curvature can shift more weight to outlying rows than was foreseen
-            keep *= min(1.0, 4 * self.size / max(keep.sum(), 1.0))
+        # Curvature can shift more weight to outlying rows than was foreseen.
+        keep *= min(1.0, 4 * self.size / max(keep.sum(), 1.0))
         chosen = (np.arange(len(keep)) * 0.6180339887498949 % 1 < keep) & (weights > 0)
         return picks.rows[chosen], np.sqrt(weights[chosen] / keep[chosen])
 
@@ -222,7 +251,7 @@ class SampledHessian(Preconditioner):
             hessian[-n_outputs:], hessian[:, -n_outputs:] = 0.0, 0.0
         return hessian
 
-    def _learn_block(self, rows: np.ndarray, factors: np.ndarray) -> np.ndarray:
+    def _learn_block(self, rows: Any, factors: np.ndarray) -> np.ndarray:
         objective, data, width = self.objective, self.objective.data, self.objective.shape[0]
         over_rows = partial(
             data.sum_blocks, rows=rows, centre=self.shift, factors=factors, width=width
@@ -384,6 +413,6 @@ def choose_preconditioners(
     if matrix is not None:
         # Without a ridge, only a matrix can rule out a flat valley that hides a large gap.
         needed = not objective.l2 and not objective.l1 and objective.shape[0] <= 2048
-        if matrix.cost <= 20 or objective.is_small or needed:
+        if matrix.cost <= 30 or objective.is_small or needed:
             return matrix, None
     return Diagonal(objective), matrix

@@ -107,7 +107,7 @@ class ReducedDescent(Tracker):
         step = frame.step(old, self.flow, n_rows, size)
         anchor, moved = data.matrix.pack(old.theta), frame.matrix.zeros()
 
-        def prepare() -> Piece | None:
+        def prepare() -> Any:
             rows = next(orders, None)
             return None if rows is None else frame.piece(*rows, anchor)
 

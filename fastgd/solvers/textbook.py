@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Iterator
-
 from functools import cached_property
 from itertools import count
 from typing import Any, NamedTuple

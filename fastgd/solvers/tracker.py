@@ -58,18 +58,28 @@ class Tracker:
 
     def next_survey(self) -> Any:
         """What the next pass should measure: the curvature, if the model is due a rebuild."""
-        if self.reserve is not None and self.passes >= self.reserve.cost:
-            self.model, self.reserve = self.reserve, None
+        self._rebuild_next = self._is_stale()
+        if self.reserve is not None and max(self.passes, self._passes_left()) >= self.reserve.cost:
+            self.model, self.reserve, self._rebuild_next = self.reserve, None, True
             self.history.clear()
-            return self.model.survey(True, self.point.curvature)
-        return self.model.survey(self._is_stale(), self.point.curvature)
+        return self.model.survey(self._rebuild_next, self.point.curvature)
+
+    def _passes_left(self) -> float:
+        """How many more passes the gap needs, at the pace of the last few steps."""
+        if len(self.values) < 10 or not self.tol:
+            return 0.0
+        earlier, later = self.values[-7] - self.values[-4], self.values[-4] - self.values[-1]
+        if not earlier > 0 < later:
+            return 0.0
+        pace = max(math.log(earlier / later), 0.1) / 3
+        return math.log(later / (self.tol * self.scale)) / pace
 
     def accept(self, new: Point) -> None:
         old, self.point = self.point, new
         step, change = (new.theta - old.theta).ravel(), (new.gradient - old.gradient).ravel()
         if (curvature := float(step @ change)) > 0:
             self.history.append(Secant(step, change, curvature))
-        if new.findings is None:
+        if not self._rebuild_next:
             self.direction = self._find_direction(new, self.model, self.history)
         else:
             outdated = self.model.exact or self.direction.fall > 1e-2 * new.value
@@ -142,11 +152,11 @@ class Tracker:
         """Where to begin, and the constant model's F."""
         objective, constant = self.objective, self.objective.constant_model
         # Picking rows needs the total curvature first, for which a sample will do.
-        pilot = self._pilot()
+        pilot = None if self.model.exact and objective.is_quadratic else self._pilot()
         first = (pilot or objective).first_point(
             constant, self.model.survey(self.model.exact and not pilot)
         )
-        if start is None and first.findings is not None:
+        if start is None and self.model.exact and not pilot:
             return first, first.value
         curvature = first.curvature
         if start is None and pilot is not None:
