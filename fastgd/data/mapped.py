@@ -32,6 +32,15 @@ def _readable(block: np.ndarray, order: Any = "K") -> np.ndarray:
     return block.astype(dtype, order, copy=not (block.flags.forc and block.flags.aligned))
 
 
+def _dealt(n_runs: int, generator: np.random.Generator) -> np.ndarray:
+    """A random order of the runs, in which any stretch is spread evenly over the file."""
+    regions = np.arange(_RUNS_PER_BUFFER)
+    regions = np.argsort((regions * 0.6180339887498949 + generator.random()) % 1)
+    length = -(-n_runs // len(regions))
+    runs = generator.permuted(regions[:, None] * length + np.arange(length), axis=1).T
+    return runs[runs < n_runs]
+
+
 class MappedMatrix(Matrix):
     """Kernels read a float map where it lies, and any other a converted chunk at a time."""
 
@@ -76,7 +85,7 @@ class MappedDataset(Dataset):
         size, run = piece * max(capacity // piece, 1), max(capacity // _RUNS_PER_BUFFER, 1)
         n_runs = n_rows // run
         generator = np.random.default_rng([seed, epoch, 1])
-        runs = np.arange(n_runs) if sampling == "sequential" else generator.permutation(n_runs)
+        runs = np.arange(n_runs) if sampling == "sequential" else _dealt(n_runs, generator)
         runs = np.append(runs, n_runs)  # the short run stays last
         for start in range(0, n_rows, size):
             place, within = np.divmod(np.arange(start, min(start + size, n_rows)), run)

@@ -81,8 +81,9 @@ def absorb_chunk(
                 shift = np.where(shift**2 > variance, shift, 0.0)
         shape = (n_outputs, width, width) if _holds_matrix(objective) else (n_outputs, width)
         past = Past(shift, np.zeros(shape), np.zeros((n_outputs, width)))
-    if theta is None:  # a chunk of one class has no best constant
+    if theta is None:  # a chunk of one class, or of zero counts, has no best constant
         confident = getattr(objective.loss, "needs_separation", False)
+        confident = confident or not objective.data.target_means().any()
         theta = np.zeros(objective.shape) if confident else objective.constant_model
 
     data, kept = (
@@ -136,13 +137,16 @@ class _Update:
         objective, past = self.objective, self.past
         move = np.zeros_like(past.gradient)
         loss, gradient, curvature = self._measure(move)
-        if not np.isfinite(loss + gradient.sum()):
+        if not np.isfinite(loss + np.vdot(gradient, gradient) + curvature.sum()):
             raise NonFiniteStart
-        # Early rows are separable, and would throw the model far out. This is a fraction of a
+        # Early rows are separable, and would throw the model far out. This is at most one
         # row's curvature that holds back the step only, so it biases nothing.
         spread = _diagonal(past.curvature) + _diagonal(curvature)
-        share = 0.25 if getattr(objective.loss, "needs_separation", False) else 0.0
-        self.damping = share * spread / np.maximum(spread[:, -1:], 1e-290)
+        if getattr(objective.loss, "needs_separation", False):
+            self.damping = 0.25 * spread / np.maximum(spread[:, -1:], 1e-290)
+        else:  # zero counts can be separated too
+            share = self.weight / objective.data.n_rows / self.total_weight
+            self.damping = spread * (0.0 if objective.is_quadratic else share)
 
         length = 1.0
         for _ in range(30 if self.full else 10):
@@ -209,8 +213,9 @@ class _Update:
         if self.full:
             # A column that is new in this chunk makes all of its rows certain picks.
             every = 1 if self.exact else max(len(found.rows) // self.sample_size, 1)
-            rows, shares = found.rows[::every], found.multiplicity[::every] * (every / data.n_rows)
-            factors = np.sqrt(found.curvatures[::every].T * shares)
+            rows = found.rows[::every].copy()
+            shares = found.multiplicity[::every] * (every / data.n_rows)
+            factors = np.sqrt(found.curvatures[::every].T * shares, order="C")
             curvature = np.array(
                 [data.sum_blocks(gram_of, rows, shift, f, len(shift) + 1) for f in factors]
             )
