@@ -207,6 +207,21 @@ class Dataset:
 
         return reduce(np.add, self.threads.map(run, range(0, count, share)))
 
+    def moments(self, shift: np.ndarray) -> np.ndarray:
+        """The weighted mean of v v', for v = [x, 1, y] less the `shift` of x and y."""
+
+        def run(span: tuple[int, int]) -> np.ndarray:
+            total = np.zeros((self.n_columns + 2,) * 2)
+            for start in range(*span, _BLOCK_ENTRIES):
+                place = slice(start, min(start + _BLOCK_ENTRIES, span[1]))
+                y = np.subtract(self.y[place], shift[-1], dtype=np.float64)
+                factors = np.ones(len(y)) if self.weights is None else np.sqrt(self.weights[place])
+                with np.errstate(all="ignore"):
+                    total += self.matrix.gram(np.arange(start, place.stop), shift[:-1], factors, y)
+            return total
+
+        return reduce(np.add, self.threads.map(run, self._chunks)) / self.n_rows
+
     def target_means(self) -> np.ndarray:
         """The weighted mean of y or, with several outputs, each class's share."""
         if self.n_outputs > 1:

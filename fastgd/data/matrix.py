@@ -196,12 +196,14 @@ class Matrix:
         gather_rows(self._layout, rows, centre, factors, out)
         return out
 
-    def gram(self, rows: np.ndarray, centre: np.ndarray, factors: np.ndarray) -> np.ndarray:
-        """B'B for the B that `gather` would give."""
-        width = self.n_columns + 1
+    def gram(
+        self, rows: np.ndarray, centre: np.ndarray, factors: np.ndarray, extra: Any = ()
+    ) -> np.ndarray:
+        """B'B for the B that `gather` would give, with `factors * extra` as a last column."""
+        width = self.n_columns + 1 + bool(len(extra))
         side = padded(width)
         tile, out = aligned_zeros(min(max(3072 // side, 32), 128), side), aligned_zeros(side, side)
-        add_gram(self._layout, rows, centre, factors, tile, out)
+        add_gram(self._layout, rows, centre, factors, np.asarray(extra, float), tile, out)
         return np.where(np.tri(width, dtype=bool), out[:width, :width], out.T[:width, :width])
 
     def squared_norms(self, start: int, stop: int) -> np.ndarray:

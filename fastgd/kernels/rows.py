@@ -75,11 +75,17 @@ def gather_rows(X: Any, rows: Any, centre: Any, factors: Any, out: Any) -> None:
 
 
 @kernel
-def add_gram(X: Any, rows: Any, centre: Any, factors: Any, tile: Any, out: Any) -> None:
-    """Add B'B to the lower triangle of `out`, for the B of `gather_rows`, a `tile` at a time."""
+def add_gram(X: Any, rows: Any, centre: Any, factors: Any, extra: Any, tile: Any, out: Any) -> None:
+    """Add B'B to the lower triangle of `out`, for the B of `gather_rows`, a `tile` at a time.
+
+    `extra`, unless it is empty, is one more column of B, before the factors.
+    """
     for first in range(0, len(rows), len(tile)):
         count = min(len(tile), len(rows) - first)
         _gather(X, Block(rows, first, count, len(tile)), centre, factors[first:], tile)
+        if len(extra):
+            for t in range(count):
+                tile[t, len(centre) + 1] = factors[first + t] * extra[first + t]
         add_products(Lines(tile, None, 0, count, 0, tile.shape[1], 0, 0), out)
 
 

@@ -60,6 +60,20 @@ def _naming_the_cause(data: Dataset) -> Iterator[None]:
         ) from None
 
 
+def scored_in_place_on_dask(score: Any) -> Any:
+    """Make a scoring method send only sums back from the workers, for a Dask X."""
+
+    @functools.wraps(score)
+    def wrapper(self: Any, X: Any, y: Any, sample_weight: Any = None) -> float:
+        if not is_dask(X):
+            return score(self, X, y, sample_weight)
+        from fastgd.models.distributed import score_in_place
+
+        return score_in_place(self, X, y, sample_weight)
+
+    return wrapper
+
+
 def lazy_on_dask(method: Any) -> Any:
     """Make a prediction method return a Dask array for a Dask X."""
 

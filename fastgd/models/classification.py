@@ -7,7 +7,7 @@ import numpy as np
 from scipy import special
 from sklearn.base import ClassifierMixin
 
-from fastgd.models.base import Epoch, LinearModel, lazy_on_dask
+from fastgd.models.base import Epoch, LinearModel, lazy_on_dask, scored_in_place_on_dask
 from fastgd.models.custom import check_loss
 from fastgd.models.docstrings import documented
 from fastgd.models.labels import codes_for, distinct_labels, encode_labels, weigh_classes
@@ -17,6 +17,8 @@ from fastgd.parts.multiclass import OneVsRest, Softmax
 
 class Classifier(ClassifierMixin, LinearModel):
     class_weight: Any
+
+    score = scored_in_place_on_dask(ClassifierMixin.score)
 
     def __init__(
         self,

@@ -6,7 +6,7 @@ from typing import Any, Self
 import numpy as np
 from sklearn.base import RegressorMixin
 
-from fastgd.models.base import Epoch, LinearModel, lazy_on_dask
+from fastgd.models.base import Epoch, LinearModel, lazy_on_dask, scored_in_place_on_dask
 from fastgd.models.custom import check_loss
 from fastgd.models.docstrings import documented
 from fastgd.models.inputs import as_floats
@@ -15,6 +15,8 @@ from fastgd.parts import losses
 
 
 class Regressor(RegressorMixin, LinearModel):
+    score = scored_in_place_on_dask(RegressorMixin.score)
+
     @lazy_on_dask
     def predict(self, X: Any) -> np.ndarray:
         """The predicted target for each row of X."""
@@ -106,6 +108,7 @@ class LogLinkRegressor(Regressor):
         scores = super().predict(X)
         return np.exp(scores, out=scores)
 
+    @scored_in_place_on_dask
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """D², the share of the deviance that the model explains."""
         from sklearn.metrics import d2_tweedie_score  # a noticeable share of start-up

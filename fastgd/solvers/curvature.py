@@ -33,7 +33,7 @@ def pass_time(objective: Objective) -> float:
     return 0.15 * objective.data.n_rows * objective.data.matrix.row_cost + 1e5
 
 
-def _gram_time(rows: float, width: float) -> float:
+def gram_time(rows: float, width: float) -> float:
     return rows * (0.006 * width**2 + 0.3 * width + 1)
 
 
@@ -147,9 +147,7 @@ def _best_sample_size(objective: Objective, side: int, n_blocks: int) -> float:
         # A sample also needs a pass that picks it, and a start on the total curvature.
         passes = exact_passes if rows == n_rows else max(math.log(1e6, rows / side), 2) + 1.5
         picking = 0 if rows == n_rows and _needs_no_picks(objective) else 25 * rows
-        return builds * n_blocks * (_gram_time(rows, side) + picking) + passes * pass_time(
-            objective
-        )
+        return builds * n_blocks * (gram_time(rows, side) + picking) + passes * pass_time(objective)
 
     return min(sizes, key=time)
 
@@ -167,7 +165,7 @@ class SampledHessian(Preconditioner):
         self.exact = self.size == data.n_rows
         self.whole = self.exact and _needs_no_picks(objective)
         self.cost = (
-            n_blocks * (_gram_time(self.size, side) + _factor_time(side)) / pass_time(objective)
+            n_blocks * (gram_time(self.size, side) + _factor_time(side)) / pass_time(objective)
         )
         self.variance: Any = None
         self.rates = np.full(n_outputs, EVERY_ROW)
@@ -338,7 +336,7 @@ class RowSpaceHessian(Preconditioner):
         super().__init__(objective)
         n_rows, (width, n_outputs) = objective.data.n_rows, objective.shape
         self.faithful = not objective.is_softmax
-        time = 6 * _gram_time(width, n_rows) + 4 * _factor_time(n_rows)
+        time = 6 * gram_time(width, n_rows) + 4 * _factor_time(n_rows)
         self.cost = n_outputs * time / pass_time(objective)
         self._look_at_columns()
 

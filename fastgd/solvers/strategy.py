@@ -13,6 +13,7 @@ from fastgd.solvers.driver import Outcome, Step, Stopping, drive
 from fastgd.solvers.objective import Objective
 from fastgd.solvers.reduced import ReducedDescent
 from fastgd.solvers.stream import Past, absorb_chunk, past_of_fit, widen
+from fastgd.solvers.summary import summarise
 from fastgd.solvers.textbook import Batching, Diverged, Textbook, safe_rate
 
 
@@ -40,7 +41,10 @@ def solve(
     solver: Any
     if settings.batching.size is None:
         solver = Descent(
-            objective, start, settings.tol or 0.0, settings.polish and objective.is_small
+            summarise(objective) or objective,
+            start,
+            settings.tol or 0.0,
+            settings.polish and objective.is_small,
         )
     else:
         solver = ReducedDescent(objective, start, settings.tol or 0.0, settings.batching)

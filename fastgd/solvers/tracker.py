@@ -72,7 +72,7 @@ class Tracker:
         if not earlier > 0 < later:
             return 0.0
         pace = max(math.log(earlier / later), 0.1) / 3
-        return math.log(later / (self.tol * self.scale)) / pace
+        return 2 * math.log(later / (self.tol * self.scale)) / pace  # it tends to slacken
 
     def accept(self, new: Point) -> None:
         old, self.point = self.point, new

@@ -1,0 +1,50 @@
+"""Least squares on few columns from one read of X.
+
+Its F depends on the rows only through their means and covariances. One pass finds those, and the
+descent then runs on a few hundred made-up rows that have the same ones.
+"""
+
+from dataclasses import replace
+
+import numpy as np
+from scipy.linalg import lapack
+
+from fastgd.data.dataset import Dataset
+from fastgd.solvers.curvature import gram_time, pass_time, typical_row
+from fastgd.solvers.objective import Objective
+
+_WIDEST = 128
+_RESOLVED = 1e-9  # a smaller share of a column's variance is lost in the rounding of its square
+
+
+def summarise(objective: Objective) -> Objective | None:
+    """An equal objective on few rows, if that is cheap and loses nothing to rounding."""
+    data, width = objective.data, objective.shape[0]
+    if not objective.is_quadratic or objective.is_small or type(data) is not Dataset:
+        return None
+    if width > _WIDEST or data.n_rows < 20 * width:
+        return None
+    if gram_time(data.n_rows, width) > 4 * pass_time(objective) + 2e6:
+        return None
+
+    shift = np.append(typical_row(data)[0], data.y[data.spread_rows(64)].mean(dtype=np.float64))
+    moments = data.moments(shift)
+    if not np.isfinite(moments).all():
+        return None
+    varying = np.append(np.arange(width - 1), width)  # the columns and y, without the ones
+    offset = moments[width - 1, varying]
+    covariance = moments[np.ix_(varying, varying)] - np.outer(offset, offset)
+    size = np.sqrt(moments.diagonal()[varying])
+    scale = 1 / np.where(size > 0, size, np.inf)
+    factor, pivots, rank, _ = lapack.dpstrf(scale * covariance * scale[:, None], tol=_RESOLVED)
+    lost = pivots[rank:] - 1
+    if not (lost < width - 1).all() or (objective.l2 < 1e4 * _RESOLVED * size[lost] ** 2).any():
+        return None  # an exact fit, or collinear columns and no ridge to settle them
+
+    deviations = np.zeros((rank, width))
+    deviations[:, pivots - 1] = np.triu(factor[:rank])
+    deviations *= size * np.sqrt(rank)
+    rows = (shift + offset) + np.vstack([deviations, -deviations])
+    return replace(
+        objective, data=Dataset(rows[:, :-1].copy(), rows[:, -1].copy(), None, 1, data.threads)
+    )
