@@ -57,24 +57,27 @@ def _sample(count: int, data: Dataset) -> tuple[Any, np.ndarray]:
     return data.matrix.take(rows), data.y[rows]
 
 
-def _target_sums(data: Dataset) -> np.ndarray:
-    return data.target_means() * data.n_rows
-
-
 class ClusterDataset(Dataset):
-    """`template` is one row of X's kind, and `row_entries` the mean number stored in a row."""
+    """`template` is one row of X's kind, and `row_entries` the mean number stored in a row.
+
+    `digest` has a few weighted targets with the same means as all of them.
+    """
+
+    is_local = False
 
     def __init__(
         self,
         partitions: list[Partition],
         template: Any,
         row_entries: float,
-        n_outputs: int,
-        threads: Threads,
+        digest: Dataset,
+        is_weighted: bool,
     ) -> None:
-        self.partitions, self.threads, self.n_outputs = partitions, threads, n_outputs
+        self.partitions, self.threads, self.n_outputs = partitions, digest.threads, digest.n_outputs
+        self._digest, self._is_weighted = digest, is_weighted
+        self._sample: Dataset | None = None
         self.n_rows, self.n_columns = sum(part.n_rows for part in partitions), template.shape[1]
-        self.matrix = Matrix(template, n_outputs, row_entries)
+        self.matrix = Matrix(template, self.n_outputs, row_entries)
 
     def _tasks(self, functions: dict[int, _Opaque]) -> list[Any]:
         run = dask.delayed(_on_partition, pure=False)
@@ -120,9 +123,12 @@ class ClusterDataset(Dataset):
         shares = {i: _Opaque(_sample, int(n)) for i, n in enumerate(np.bincount(owners)) if n}
         blocks, targets = zip(*self._map(shares), strict=True)
         X = sparse.vstack(blocks, "csr") if self.matrix.is_sparse else np.concatenate(blocks)
-        return Dataset(X, np.concatenate(targets), None, self.n_outputs, self.threads)
+        self._sample = Dataset(X, np.concatenate(targets), None, self.n_outputs, self.threads)
+        return self._sample
 
     def dense_sample(self, count: int) -> np.ndarray:
+        if self._sample is not None and self._sample.n_rows >= count:  # saves a round
+            return self._sample.dense_sample(count)
         return self.sample(count).dense_sample(count)
 
     def gather(self, rows: np.ndarray, centre: np.ndarray) -> np.ndarray:
@@ -158,9 +164,11 @@ class ClusterDataset(Dataset):
         return self._total(functions, _Opaque(np.add))
 
     def target_means(self) -> np.ndarray:
-        return self._total(self._everywhere(_target_sums), _Opaque(np.add)) / self.n_rows
+        return self._digest.target_means()
 
     def lightest_weight(self) -> float:
+        if not self._is_weighted:
+            return 1.0
         return min(self._map(self._everywhere(Dataset.lightest_weight)))
 
     def extremes(self) -> np.ndarray:
