@@ -119,7 +119,7 @@ def entries(X: Any, block: Block, t: int) -> tuple[Any, Any]:
 
 @inline
 def _prefetch_entries(X: Any, block: Block, t: int) -> None:
-    if block.order is not None:  # rows in order are left to the hardware
+    if block.order is not None:
         prefetch(X.indptr, row_at(block.order, block.first + t + 2 * block.ahead))
         start, stop = entries(X, block, t + block.ahead)
         for p in range(np.int64(start), min(np.int64(stop) + 7, np.int64(start) + 256), 8):
@@ -135,6 +135,9 @@ def _sparse_dot(X: Any, block: Block, t: int, coef: Any) -> float:
     while p + one < stop:  # two sums halve the chain of dependent additions
         even += X.data[p] * coef[X.indices[p]]
         odd += X.data[p + one] * coef[X.indices[p + one]]
+        if block.order is None:  # the hardware's own prefetcher loses track among the gathers
+            prefetch(X.data, np.int64(p) + 512)
+            prefetch(X.indices, np.int64(p) + 512)
         p += one + one
     if p < stop:
         even += X.data[p] * coef[X.indices[p]]

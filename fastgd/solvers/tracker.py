@@ -28,7 +28,7 @@ class Tracker:
         self.model, self.reserve = choose_preconditioners(objective, self.whitening)
         self._find_direction = proximal_direction if objective.l1 else smooth_direction
         # The history is read four times a step, and should cost less than the pass.
-        depth = pass_time(objective) / math.prod(objective.shape) / 2
+        depth = pass_time(objective) / math.prod(objective.shape) / 4
         self.history: deque[Secant] = deque(maxlen=int(min(max(depth, 3), 10)))
         self.passes, self.stalls, self._least_fall = 0.0, 0, math.inf
         self.point, self.baseline = self._first_point(start)
