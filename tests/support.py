@@ -6,9 +6,11 @@ import sys
 import textwrap
 from pathlib import Path
 
+import joblib
 import numpy as np
 from scipy import optimize, sparse
 from sklearn.base import is_classifier
+from threadpoolctl import ThreadpoolController
 
 import fastgd
 from fastgd import reference
@@ -116,6 +118,10 @@ def assert_matches_reference(kind, X, y, sample_weight=None, start=None, within=
     return model
 
 
+_POOLS = ThreadpoolController()
+_minima = {}  # the three methods share their problems
+
+
 class Objective:
     """The function that `model` should minimise, with a minimum found by SciPy."""
 
@@ -173,9 +179,12 @@ class Objective:
         ).fun
 
     def gap(self, model):
-        best = self.minimum()
-        scale = max(best, 1e-8 * self.minimum(constant=True))
-        return (self(model.coef_, model.intercept_) - best) / scale
+        key = joblib.hash(self)
+        if key not in _minima:
+            with _POOLS.limit(limits=1):  # NumPy's and SciPy's BLAS threads spin against each other
+                _minima[key] = self.minimum(), self.minimum(constant=True)
+        best, constant = _minima[key]
+        return (self(model.coef_, model.intercept_) - best) / max(best, 1e-8 * constant)
 
 
 def assert_reaches_optimum(kind, X, y, sample_weight=None, start=None, **settings):

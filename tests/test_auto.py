@@ -39,7 +39,7 @@ def test_weights_and_layouts(kind, l1_ratio, fit_intercept, method, layout):
 @pytest.mark.parametrize("kind", ["linear", "logistic", "softmax", "poisson"])
 @pytest.mark.parametrize("l1_ratio", [0, 1])
 def test_more_rows_than_the_sample_holds(kind, l1_ratio, method):
-    X, y = make_data(kind, 20_000, 8)
+    X, y = make_data(kind, 13_000, 8)
     X[:, 0] = X[:, 1] + 0.01 * X[:, 0]
     X[:, 2] = np.arange(len(X)) == 12_345
     X[:, 3] = np.exp(2 * X[:, 3])
