@@ -115,7 +115,7 @@ class Matrix:
         if self.is_sparse:
             natural, ahead = 128, 8 if self.row_entries < 32 else 3
         elif self.by_column:
-            natural = ahead = min(max(_COLUMN_BLOCK_BYTES // row_bytes // 64 * 64, 128), 256)
+            natural = ahead = min(max(_COLUMN_BLOCK_BYTES // row_bytes // 64 * 64, 128), 512)
         else:
             natural = min(max(_BLOCK_BYTES // row_bytes // 32 * 32, 8), 128)
             ahead = min(2 * natural, 128) if row_bytes < 4096 else natural

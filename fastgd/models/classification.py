@@ -100,7 +100,7 @@ class Classifier(ClassifierMixin, LinearModel):
             self.classes_, codes = encode_labels(y)
         else:
             self.classes_ = declared
-            codes = self._encode_held_out(y)
+            codes = self._encode_held_out(y, "y")
         weights = weigh_classes(
             self.class_weight, self.classes_, codes, weights, 2 if declared is None else 1
         )
@@ -108,14 +108,15 @@ class Classifier(ClassifierMixin, LinearModel):
             return codes, weights, self._binary_loss(), 1
         return codes, weights, self._multiclass_loss(), len(self.classes_)
 
-    def _encode_held_out(self, y: np.ndarray) -> np.ndarray:
+    def _encode_held_out(self, y: np.ndarray, name: str = "y_val") -> np.ndarray:
         if len(self.classes_) == 2:
             known = (y == self.classes_[0]) | (y == self.classes_[1])
         else:
             known = np.isin(y, self.classes_)
         if not known.all():
             raise ValueError(
-                f"The label {y[known.argmin()]!r} is not among the classes {self.classes_!r}."
+                f"{name} has the label {y[~known][:1].tolist()[0]!r}, which is not among the "
+                f"classes {self.classes_.tolist()}."
             )
         return codes_for(y, self.classes_)
 

@@ -147,10 +147,10 @@ class SparseFrame:
         objective, matrix = self.objective, self.matrix
         # A rare column is held back by its rows' curvature; a common one soon has flow enough.
         rate = 1 / (
-            self.square / self.frequency + n_rows / 40 * (self.square + self.ridge) + 1e-290
+            self.square / self.frequency + n_rows / 10 * (self.square + self.ridge) + 1e-290
         )
         rate[-1] *= objective.fit_intercept
-        load = max(rate @ self.square / _NOISE, batch_size * (rate @ self.mean_part), 2.0)
+        load = max(rate @ self.square / _NOISE, batch_size * (rate @ self.mean_part), 1.0)
         rate *= min(flow / 2, 1.5) / load
         visit = rate / self.frequency
 
