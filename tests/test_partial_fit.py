@@ -42,15 +42,16 @@ def test_one_pass_over_raw_columns(kind, method, layout):
 
 
 @every_kind
-def test_one_row_at_a_time(kind):
+def test_one_row_at_a_time(kind, layout):
     X, y = raw_data(kind, 1000)
-    assert gap(kind, feed(make_model(kind), X, y, 1), X, y) < 0.02
+    assert gap(kind, feed(make_model(kind), layout(X), y, 1), X, y) < 0.02
 
 
-def test_least_squares_is_exact():
+@pytest.mark.parametrize("size", [1, 7])
+def test_least_squares_is_exact(size):
     X, y = raw_data("linear", 500)
     expected = np.linalg.lstsq(np.column_stack([X, np.ones(500)]), y, rcond=None)[0]
-    assert_allclose(parameters(feed(make_model("linear"), X, y, 7)), expected, rtol=1e-6)
+    assert_allclose(parameters(feed(make_model("linear"), X, y, size)), expected, rtol=1e-6)
 
 
 @pytest.mark.parametrize("kind", ["logistic", "svc", "softmax", "one_vs_rest", "poisson"])

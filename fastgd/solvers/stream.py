@@ -4,6 +4,7 @@ Each chunk is fitted together with that model, by Newton steps, and then folded 
 holds sums only. For least squares on small chunks it is exact.
 """
 
+import math
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -129,56 +130,58 @@ class _Update:
     ) -> None:
         self.objective, self.theta, self.past, self.weight = objective, theta, past, weight
         self.total_weight, self.full = total_weight, past.curvature.ndim == 3
-        self.penalised = np.append(np.ones(len(past.shift)), 0.0)
+        self.coef = theta.T.copy()  # the penalised part
+        self.coef[:, -1] = 0.0
+        self.damping: Any = 0.0
         self.sample_size = max(20 * objective.shape[0], 600)
         self.survey, self.exact = self._plan()
 
     def run(self) -> tuple[np.ndarray, Past, float]:
         objective, past = self.objective, self.past
-        move = np.zeros_like(past.gradient)
-        loss, gradient, curvature = self._measure(move)
-        if not np.isfinite(loss + np.vdot(gradient, gradient) + curvature.sum()):
+        move, pull = np.zeros(past.gradient.shape), past.gradient  # the past's gradient at `move`
+        loss, gradient, curvature = self._measure(self.theta)
+        if not math.isfinite(loss + np.vdot(gradient, gradient) + curvature.sum()):
             raise NonFiniteStart
-        # Early rows are separable, and would throw the model far out. This is at most one
-        # row's curvature that holds back the step only, so it biases nothing.
-        spread = _diagonal(past.curvature) + _diagonal(curvature)
-        if getattr(objective.loss, "needs_separation", False):
-            self.damping = 0.25 * spread / np.maximum(spread[:, -1:], 1e-290)
-        else:  # zero counts can be separated too
-            share = self.weight / objective.data.n_rows / self.total_weight
-            self.damping = spread * (0.0 if objective.is_quadratic else share)
+        if not objective.is_quadratic:
+            # Early rows, of classes or of counts, are separable and would throw the model far
+            # out. At most one row's curvature holds back the step only, so it biases nothing.
+            spread = _diagonal(past.curvature) + _diagonal(curvature)
+            if getattr(objective.loss, "needs_separation", False):
+                self.damping = spread / np.maximum(4 * spread[:, -1:], 1e-290)
+            else:
+                self.damping = spread * (self.weight / objective.data.n_rows / self.total_weight)
 
         length = 1.0
         for _ in range(30 if self.full else 10):
-            step = self._step(move, gradient, curvature, length)
-            mild = (
-                abs(np.vdot(gradient, step)) <= 0.05 * loss
-                and np.vdot(step, _times(curvature, step)) <= 0.05 * loss
-            )
-            if self.full and (mild or (objective.is_quadratic and self.exact)):
-                change = _times(curvature, step)  # the model can be trusted this far, with no pass
-                loss += np.vdot(step, gradient + change / 2)
-                move, gradient = move + step, gradient + change
-                break
+            step = self._step(move, gradient + pull, curvature, length)
+            if self.full:
+                change = _times(curvature, step)
+                slope, bend = np.vdot(step, gradient), np.vdot(step, change)
+                mild = abs(slope) <= 0.2 * loss and bend <= 0.05 * loss
+                if mild or (objective.is_quadratic and self.exact):  # trusted, with no pass
+                    loss, move, gradient = loss + slope + bend / 2, move + step, gradient + change
+                    break
             merit = self._merit(move, loss)
             for _ in range(30):
-                trial = self._measure(move + step)
+                trial = self._measure(self._theta(move + step))
                 if self._merit(move + step, trial[0]) <= merit and np.isfinite(trial[1]).all():
                     break
                 step, length = step / 4, length / 4
             else:
                 break
             move, (loss, gradient, curvature) = move + step, trial
+            pull = past.gradient + _times(past.curvature, move)
             length = 1.0 if self.full else min(2 * length, 1.0)
             if merit - self._merit(move, loss) <= 1e-4 * loss:
                 break
 
-        theta, coef = self._theta(move), self.penalised * (self.theta.T + move)
+        theta = self._theta(move)
         gradient = gradient + past.gradient + _times(past.curvature, move)
         if not self.full:  # a diagonal would overshoot on what is left unsolved, so that is dropped
-            l1 = self.total_weight * objective.l1 * self.penalised
+            l1, coef = self.total_weight * objective.l1, self.coef + move
             held = np.where(coef == 0, np.clip(gradient, -l1, l1), -l1 * np.sign(coef))
             gradient = held - self.total_weight * objective.l2 * coef
+            gradient[:, -1] = 0.0
         value = max(loss, 0.0) / self.weight + objective.penalty(theta[:-1])
         return theta, Past(past.shift, past.curvature + curvature, gradient), value
 
@@ -187,12 +190,11 @@ class _Update:
         n_outputs, past = self.objective.shape[1], self.past
         if not self.full:
             return MomentSurvey(True, past.shift), False
-        n_rows, size, diagonal = (
-            self.objective.data.n_rows,
-            self.sample_size,
-            _diagonal(past.curvature),
-        )
-        if n_rows <= 4 * size or not diagonal[:, -1].all():
+        if (n_rows := self.objective.data.n_rows) == 1:
+            return RowSurvey(False, past.shift, past.shift, np.zeros(n_outputs)), True
+        diagonal = _diagonal(past.curvature)
+        size = self.sample_size * min(max(3 * self.weight / self.total_weight, 0.25), 1.0)
+        if n_rows <= 4 * self.sample_size or not diagonal[:, -1].all():
             return RowSurvey(True, past.shift, 0 * past.shift, np.full(n_outputs, EVERY_ROW)), True
         variance = (diagonal[:, :-1] / diagonal[:, -1:]).mean(axis=0)
         mean_curvature = diagonal[:, -1] / (self.total_weight - self.weight)
@@ -204,13 +206,15 @@ class _Update:
         theta[-1] -= move[:, :-1] @ self.past.shift
         return theta
 
-    def _measure(self, move: np.ndarray) -> tuple[float, np.ndarray, np.ndarray]:
+    def _measure(self, theta: np.ndarray) -> tuple[float, np.ndarray, np.ndarray]:
         """The chunk's summed loss, gradient and curvature."""
         data, shift, weight = self.objective.data, self.past.shift, self.weight
-        loss, gradient, total, found = data.evaluate(
-            self.objective.loss, self._theta(move), self.survey
-        )
-        if self.full:
+        loss, gradient, total, found = data.evaluate(self.objective.loss, theta, self.survey)
+        if not self.survey.active:  # one row: a kernel's buffers would cost more than its work
+            X, row = data.matrix.X, np.empty(len(theta))
+            row[:-1], row[-1] = (X.toarray() if data.matrix.is_sparse else X)[0] - shift, 1.0
+            curvature = total[:, None, None] * (row[:, None] * row)
+        elif self.full:
             # A column that is new in this chunk makes all of its rows certain picks.
             every = 1 if self.exact else max(len(found.rows) // self.sample_size, 1)
             rows = found.rows[::every].copy()
@@ -225,41 +229,39 @@ class _Update:
 
     def _merit(self, move: np.ndarray, loss: float) -> float:
         bent = _times(self.past.curvature, move) + self.damping * move
-        penalty = self.total_weight * self.objective.penalty((self.theta.T + move)[:, :-1])
+        penalty = self.total_weight * self.objective.penalty((self.coef + move)[:, :-1])
         return float(loss + np.vdot(move, self.past.gradient + bent / 2) + penalty)
 
     def _step(
         self, move: np.ndarray, gradient: np.ndarray, curvature: np.ndarray, length: float
     ) -> np.ndarray:
-        objective, past = self.objective, self.past
-        ridge, cuts = (
-            self.total_weight * strength * self.penalised
-            for strength in (objective.l2, objective.l1)
-        )
-        coef, hessians = self.penalised * (self.theta.T + move), past.curvature + curvature
-        slopes = (
-            gradient
-            + past.gradient
-            + _times(past.curvature, move)
-            + self.damping * move
-            + ridge * coef
-        )
-        diagonal = (_diagonal(hessians) + self.damping + ridge) * (1 + 1e-11)
-        diagonal[diagonal <= 1e-290] = 1.0
-        size = len(cuts) - (not objective.fit_intercept)
-        step = np.zeros_like(move)
+        """From the loss's `gradient` over all rows, and the chunk's `curvature`."""
+        objective, hessians = self.objective, np.add(self.past.curvature, curvature, order="C")
+        ridge, cut = self.total_weight * objective.l2, self.total_weight * objective.l1
+        slopes, diagonal = gradient + self.damping * move, _diagonal(hessians) + self.damping
+        coef = self.coef + move
+        if ridge:
+            coef[:, -1] = 0.0
+            slopes += ridge * coef
+            diagonal[:, :-1] += ridge
+        diagonal = np.where(diagonal > 1e-290, diagonal * (1 + 1e-11), 1.0)
+        width, step = move.shape[1], np.zeros(move.shape)
+        size = width - (not objective.fit_intercept)
+        cuts = np.append(np.full(width - 1, cut), 0.0)[:size] if cut else np.empty(0)
         if not self.full:
-            target, cut = coef - length * slopes / diagonal, length * cuts / diagonal
-            step[:, :size] = (target - np.clip(target, -cut, cut) - coef)[:, :size]
+            lengths = length / diagonal[:, :size]
+            step[:, :size] = -lengths * slopes[:, :size]
+            if cut:
+                coef, cuts = coef[:, :size], lengths * cuts
+                target = coef + step[:, :size]
+                step[:, :size] = target - np.clip(target, -cuts, cuts) - coef
             return step
-        for k, hessian in enumerate(hessians):
-            np.fill_diagonal(hessian, diagonal[k])
-            matrix = np.ascontiguousarray(hessian[:size, :size])
-            if objective.l1:
-                step[k, :size] = minimise_dense(
-                    matrix, slopes[k, :size], cuts[:size], coef[k, :size]
-                )
+        hessians.reshape(len(hessians), -1)[:, :: width + 1] = diagonal
+        for k in range(len(hessians)):
+            matrix, slope = np.ascontiguousarray(hessians[k, :size, :size]), slopes[k, :size]
+            if cut:
+                step[k, :size] = minimise_dense(matrix, slope, cuts, coef[k, :size])
                 continue
-            _, solution, failed = lapack.dposv(matrix, slopes[k, :size])
-            step[k, :size] = -(slopes[k] / diagonal[k] / size)[:size] if failed else -solution
+            _, solution, failed = lapack.dposv(matrix.T, slope, lower=True, overwrite_a=True)
+            step[k, :size] = -(slope / diagonal[k, :size] / size if failed else solution)
         return step
