@@ -131,9 +131,9 @@ class Tracker:
             return min(estimate, ridge_bound(self.point, self.model))
         if self.objective.is_quadratic:
             return 2 * fall
-        # On an exponential tail curvature fades with the gap. A model built at a gap G then
-        # reports g² / G for a true gap g.
-        return 2 * max(fall, math.sqrt(fall * self._built[2]))
+        # On an exponential tail the true gap is twice the predicted fall, and curvature fades
+        # with it: a model built at a gap G reports g² / G for a true gap g.
+        return 3.5 * max(fall, math.sqrt(fall * self._built[2]))
 
     def _is_stale(self) -> bool:
         if self.objective.is_quadratic:
