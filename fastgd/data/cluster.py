@@ -30,9 +30,10 @@ class Partition(NamedTuple):
 
 
 def _on_partition(content: Any, first_row: int, n_outputs: int, function: Any) -> Any:
+    X, y, weights = content
     # Dask already runs a task per core.
     with serial_blas(), np.errstate(all="ignore"):
-        return function.call(Dataset(*content, n_outputs, Threads(1), first_row))
+        return function.call(Dataset(X, y, weights, n_outputs, Threads(1), first_row))
 
 
 class _Opaque:

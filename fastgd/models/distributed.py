@@ -108,7 +108,7 @@ def _contents(model: Any, X: Any, y: Any, weights: Any, reset: bool) -> list[Any
     """Each partition's delayed (X, y, weights)."""
     if y is None or np.isscalar(y):
         raise ValueError(
-            f"{type(model).__name__} requires y to be passed, but the target y is {y}."
+            f"{type(model).__name__} requires y to be passed, but the target y is {y!r}."
         )
     vectors = [y] if weights is None else [y, weights]
     if _of_one_frame(X, vectors):
