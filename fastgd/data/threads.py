@@ -46,7 +46,7 @@ class Threads:
         return results
 
     def fold(
-        self, function: Callable[[Any], Any], items: Sequence[Any], collect: Callable[[Any], None]
+        self, function: Callable[[Any], Any], items: Sequence[Any], collect: Callable[[Any], Any]
     ) -> None:
         """Call `collect(function(item))`, in the items' order and as soon as possible."""
         n_helpers = min(self.count, len(items)) - 1
