@@ -33,7 +33,8 @@ class Entry:
 class Track:
     """One problem, with the entries of fastgd and of the leading peers."""
 
-    def __init__(self, name, problem, quick):
+    def __init__(self, name, problem, quick, may_search):
+        self._may_search = may_search
         self.name, self.problem = name, problem
         self.fields = {
             "solvers": peers.solvers(problem)[: 3 if quick else None],
@@ -57,7 +58,8 @@ class Track:
         arrivals = []
         for race in races:
             gaps, patience = RACES[race]
-            self.search.run(race, self.fields[race], gaps, patience * self._time_limit)
+            untried = self.fields[race] if self._may_search else []
+            self.search.run(race, untried, gaps, patience * self._time_limit)
             trials = self.search.arrivals(race, gap)
             for peer in self.fields[race]:
                 if peer.name in trials and not peers.reason_to_skip(peer, self.problem):
@@ -83,7 +85,9 @@ class Track:
             return f"skipped: {reason}"
         if trial := self.search.arrivals(race, gap).get(peer.name):
             return _cell(trial["seconds"], self.search.gap(trial["objective"]))
-        trials = self.search.trials[race][peer.name]
+        trials = self.search.trials[race].get(peer.name)
+        if trials is None:
+            return "not searched"
         failure = next((t["failure"] for t in reversed(trials) if "failure" in t), "never arrives")
         best = min(trial.get("objective", math.inf) for trial in trials)
         return f"{failure} (gap {self.search.gap(best):.0e})" if best < math.inf else failure
@@ -96,7 +100,7 @@ def track(request, quick):
         problem = build(scale=0.03) if quick else build()
     except (ImportError, FileNotFoundError) as error:
         pytest.skip(f"no data for {request.param}: {error}")
-    return Track(request.param, problem, quick)
+    return Track(request.param, problem, quick, not request.config.getoption("no_search"))
 
 
 def bench_full_batch_race(track, in_turn, record, benchmark):

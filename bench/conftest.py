@@ -7,6 +7,9 @@ from bench import timing
 
 def pytest_addoption(parser):
     parser.addoption("--quick", action="store_true", help="fewer cases on less data")
+    parser.addoption(
+        "--no-search", action="store_true", help="race only the peers that were searched before"
+    )
 
 
 def pytest_collection_modifyitems(config, items):

@@ -3,7 +3,7 @@
 from time import perf_counter
 
 import numpy as np
-from sklearn.datasets import load_breast_cancer
+from sklearn.datasets import load_digits
 
 import fastgd
 
@@ -51,11 +51,10 @@ def generate(n_rows, n_columns):
 def main(n_rows=1_000_000):
     print("The first run compiles each loop as it goes. Later runs load them from disk.")
 
-    X, y = load_breast_cancer(return_X_y=True)
-    print(f"\nBreast cancer table, raw: {len(X)} rows x {X.shape[1]} columns")
+    X, y = load_digits(return_X_y=True)
+    print(f"\nHandwritten digits, raw: {len(X)} rows x {X.shape[1]} columns")
     show_defaults(X, y)
-    # Columns that range into the thousands leave the textbook loops only tiny rates.
-    show_textbook_loops(X, y, rates=(2e-6, 2e-6, 1e-7), epochs=(30, 30, 30))
+    show_textbook_loops(X, y, rates=(3e-3, 3e-3, 1e-4), epochs=(100, 30, 10))
 
     X, y = generate(n_rows, 20)
     print(f"\nGenerated table: {len(X):,} rows x {X.shape[1]} columns")
