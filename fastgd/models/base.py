@@ -2,7 +2,6 @@
 
 import contextlib
 import copy
-import functools
 import warnings
 from collections.abc import Callable, Iterator
 from dataclasses import replace
@@ -17,6 +16,7 @@ from fastgd.data.dataset import Dataset
 from fastgd.data.mapped import MappedDataset, MappedMatrix, is_large_map
 from fastgd.data.matrix import Matrix
 from fastgd.data.threads import Threads, serial_blas
+from fastgd.models.complaints import complaint_about
 from fastgd.models.inputs import (
     check_features,
     check_vector,
@@ -58,35 +58,6 @@ def _naming_the_cause(data: Dataset) -> Iterator[None]:
             "The loss or its derivatives overflow where the fit starts: X, y or the initial "
             "coefficients hold values that are too large (the limit is about 1e150)."
         ) from None
-
-
-def scored_in_place_on_dask(score: Any) -> Any:
-    """Make a scoring method send only sums back from the workers, for a Dask X."""
-
-    @functools.wraps(score)
-    def wrapper(self: Any, X: Any, y: Any, sample_weight: Any = None) -> float:
-        if not is_dask(X):
-            return score(self, X, y, sample_weight)
-        from fastgd.models.distributed import score_in_place
-
-        return score_in_place(self, X, y, sample_weight)
-
-    return wrapper
-
-
-def lazy_on_dask(method: Any) -> Any:
-    """Make a prediction method return a Dask array for a Dask X."""
-
-    @functools.wraps(method)
-    def predict(self: Any, X: Any) -> Any:
-        if not is_dask(X):
-            return method(self, X)
-        from fastgd.models.distributed import predict_lazily
-
-        check_is_fitted(self)
-        return predict_lazily(self, method.__name__, X)
-
-    return predict
 
 
 class LinearModel(BaseEstimator):
@@ -183,7 +154,7 @@ class LinearModel(BaseEstimator):
             stopping = replace(stopping, validate=draft._validator(objective, X_val, y_val))
             with _naming_the_cause(data):
                 outcome, seen = solve(objective, settings, start, stopping, weight)
-            complaint = _complaint(outcome, objective, settings.tol)
+            complaint = complaint_about(outcome, objective, settings.tol)
         self._adopt(draft, outcome, seen)
         if complaint:
             warnings.warn(complaint, ConvergenceWarning, stacklevel=2)
@@ -343,24 +314,3 @@ class LinearModel(BaseEstimator):
         tags = super().__sklearn_tags__()
         tags.input_tags.sparse = True
         return tags
-
-
-def _complaint(outcome: Outcome, objective: Objective, tol: Any) -> str | None:
-    last, start_value = outcome.curve[-1], outcome.start_value
-    if outcome.reason not in ("max_iter", "stalled", "separable"):
-        return None
-    if last > 1.1 * start_value + 1e-20:
-        return f"The loss rose from {start_value:.4g} to {last:.4g}. Lower learning_rate."
-    if tol is None:
-        return None
-    if outcome.reason == "separable" or last < objective.proof_of_separation:
-        return (
-            "The classes are perfectly separable, so without a penalty there is no optimum and "
-            "the size of the coefficients means nothing. Set alpha above 0."
-        )
-    if outcome.reason == "stalled":
-        return (
-            f"The fit stopped making progress before its gap was within tol={tol:g}. Columns may "
-            "be collinear to within rounding error; a larger alpha or tol helps."
-        )
-    return f"The gap was not within tol={tol:g} after {len(outcome.curve)} epochs. Raise max_iter."

@@ -7,10 +7,11 @@ import numpy as np
 from scipy import special
 from sklearn.base import ClassifierMixin
 
-from fastgd.models.base import Epoch, LinearModel, lazy_on_dask, scored_in_place_on_dask
+from fastgd.models.base import Epoch, LinearModel
 from fastgd.models.custom import check_loss
 from fastgd.models.docstrings import documented
 from fastgd.models.labels import codes_for, distinct_labels, encode_labels, weigh_classes
+from fastgd.models.lazy import lazy_on_dask, scored_in_place_on_dask
 from fastgd.parts import losses
 from fastgd.parts.multiclass import OneVsRest, Softmax
 

@@ -6,10 +6,11 @@ from typing import Any, Self
 import numpy as np
 from sklearn.base import RegressorMixin
 
-from fastgd.models.base import Epoch, LinearModel, lazy_on_dask, scored_in_place_on_dask
+from fastgd.models.base import Epoch, LinearModel
 from fastgd.models.custom import check_loss
 from fastgd.models.docstrings import documented
 from fastgd.models.inputs import as_floats
+from fastgd.models.lazy import lazy_on_dask, scored_in_place_on_dask
 from fastgd.models.settings import require_number
 from fastgd.parts import losses
 

@@ -12,7 +12,8 @@ from fastgd.data.dataset import Dataset
 from fastgd.data.matrix import Matrix
 from fastgd.kernels.blocks import Parameters, Table
 from fastgd.kernels.reduced import DenseReducedStep, SparseReducedStep
-from fastgd.solvers.curvature import Preconditioner, SampledHessian
+from fastgd.solvers.curvature import Preconditioner
+from fastgd.solvers.hessians import SampledHessian
 from fastgd.solvers.inverse import inverse_root
 from fastgd.solvers.objective import Point
 

@@ -15,10 +15,10 @@ import numpy as np
 
 from fastgd.kernels.reduced import Anchor
 from fastgd.kernels.stochastic import run_batches, run_samples
-from fastgd.solvers.curvature import SampledHessian
 from fastgd.solvers.descent import Referee
 from fastgd.solvers.driver import Step
 from fastgd.solvers.frames import DenseFrame, Piece, SparseFrame
+from fastgd.solvers.hessians import SampledHessian
 from fastgd.solvers.objective import Objective, Point
 from fastgd.solvers.textbook import Batching
 from fastgd.solvers.tracker import Tracker

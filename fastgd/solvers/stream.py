@@ -11,9 +11,11 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy.linalg import lapack
 
+from fastgd.data.dataset import gram_of
 from fastgd.data.surveys import EVERY_ROW, MomentSurvey, RowSurvey
-from fastgd.solvers.curvature import Preconditioner, SampledHessian, gram_of, typical_row
+from fastgd.solvers.curvature import Preconditioner, typical_row
 from fastgd.solvers.directions import minimise_dense
+from fastgd.solvers.hessians import SampledHessian
 from fastgd.solvers.objective import NonFiniteStart, Objective, Point
 
 _MAX_MATRIX_ENTRIES = 1 << 18  # past this, only the diagonal is kept

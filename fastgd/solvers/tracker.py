@@ -9,10 +9,11 @@ from typing import Any
 
 import numpy as np
 
-from fastgd.solvers.curvature import choose_preconditioners, pass_time
+from fastgd.solvers.curvature import pass_time
 from fastgd.solvers.directions import Secant, proximal_direction, smooth_direction
 from fastgd.solvers.driver import Step
 from fastgd.solvers.gap import gap_scale, recent_fall, ridge_bound, rounding_floor
+from fastgd.solvers.hessians import choose_preconditioners
 from fastgd.solvers.objective import Objective, Point
 
 _PILOT_ENTRIES = 1 << 21
