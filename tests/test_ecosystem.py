@@ -75,9 +75,10 @@ def test_pickles_hold_public_classes_and_plain_data(kind):
 
 # Each file holds (model, X, model.predict(X)) from version 0.1.0. Add files; never rewrite one.
 @pytest.mark.filterwarnings("ignore::sklearn.exceptions.InconsistentVersionWarning")
-@pytest.mark.parametrize("kind", KINDS)
-def test_pickles_from_earlier_releases(kind):
-    with open(TESTS / "pickles" / f"{kind}.pkl", "rb") as file:
+@pytest.mark.parametrize("name", [*KINDS, "custom_regression", "custom_classifier"])
+def test_pickles_from_earlier_releases(name):
+    kind = {"custom_regression": "linear", "custom_classifier": "logistic"}.get(name, name)
+    with open(TESTS / "pickles" / f"{name}.pkl", "rb") as file:
         model, X, predictions = PublicOnly(file).load()
     assert_allclose(model.predict(X), predictions, rtol=1e-12)
     assert model.set_params(warm_start=True).fit(*make_data(kind)).converged_

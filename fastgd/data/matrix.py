@@ -113,7 +113,7 @@ class Matrix:
     def work(self, size: int | None = None) -> Work:
         row_bytes = int(self.row_entries * self.X.dtype.itemsize) + 1
         if self.is_sparse:
-            natural, ahead = 128, 8 if self.row_entries < 32 else 3
+            natural, ahead = 128, 8
         elif self.by_column:
             natural = ahead = min(max(_COLUMN_BLOCK_BYTES // row_bytes // 64 * 64, 128), 512)
         else:

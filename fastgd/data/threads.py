@@ -5,6 +5,7 @@ Numba's own threading layers kill a forked child or abort under concurrent calle
 
 import contextlib
 import functools
+import operator
 import os
 import threading
 from collections.abc import Callable, Iterator, Sequence
@@ -43,6 +44,15 @@ class Threads:
     def map(self, function: Callable[[Any], Any], items: Sequence[Any]) -> list[Any]:
         results: list[Any] = []
         self.fold(function, items, results.append)
+        return results
+
+    def pipeline(self, consume: Callable[[Any], Any], items: Iterator[Any]) -> list[Any]:
+        """`consume` each item in turn, while another thread draws the next from `items`."""
+        results, item = [], next(items, None)
+        while item is not None:
+            tasks = [functools.partial(consume, item), functools.partial(next, items, None)]
+            result, item = self.map(operator.call, tasks)
+            results.append(result)
         return results
 
     def fold(

@@ -7,7 +7,7 @@ the stochastic steps move the model.
 import math
 from collections.abc import Iterator
 from dataclasses import replace
-from functools import cached_property, partial
+from functools import cached_property
 from itertools import count, islice
 from typing import Any
 
@@ -107,24 +107,23 @@ class ReducedDescent(Tracker):
         step = frame.step(old, self.flow, n_rows, size)
         anchor, moved = data.matrix.pack(old.theta), frame.matrix.zeros()
 
-        def prepare() -> Any:
-            rows = next(orders, None)
-            return None if rows is None else frame.piece(*rows, anchor)
-
-        def run(piece: Piece) -> float:
-            placed = step._replace(anchor=Anchor(piece.anchor_scores, piece.reach, anchor_work))
-            if one_by_one:
-                return run_samples(piece.table, piece.order, objective.loss, moved, work, placed)
-            return run_batches(piece.table, piece.order, size, objective.loss, moved, work, placed)
-
         # The mean of the late iterates has far less noise than the last, but no exact zeros.
-        n_late = 1 if objective.l1 else (n_pieces + 1) // 2
-        loss, mean, piece = 0.0, frame.matrix.zeros(), prepare()
-        for left in range(n_pieces, 0, -1):
-            value, piece = data.threads.map(lambda task: task(), [partial(run, piece), prepare])
-            loss += value
-            if left <= n_late:
-                mean.flat[:] += moved.flat
+        n_late, mean = 1 if objective.l1 else (n_pieces + 1) // 2, frame.matrix.zeros()
+
+        def run(numbered: tuple[int, Piece]) -> float:
+            number, (table, order, scores, reach) = numbered
+            placed = step._replace(anchor=Anchor(scores, reach, anchor_work))
+            if one_by_one:
+                value = run_samples(table, order, objective.loss, moved, work, placed)
+            else:
+                value = run_batches(table, order, size, objective.loss, moved, work, placed)
+            if number >= n_pieces - n_late:
+                with np.errstate(all="ignore"):  # a round that blows up is dropped below
+                    mean.flat[:] += moved.flat
+            return value
+
+        pieces = enumerate(frame.piece(*rows, anchor) for rows in orders)
+        loss = sum(data.threads.pipeline(run, pieces) if n_pieces > 1 else map(run, pieces))
         displacement = frame.displacement(frame.matrix.unpack(mean) / n_late)
         self.passes += 3 * n_rows / data.n_rows
         kept_whole = self._move_anchor(displacement)

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from fastgd.data.dataset import Dataset
 from fastgd.data.matrix import aligned_zeros, padded
 from fastgd.kernels.steps import LazyStep, RuleStep, finish_step, settle_step
 from fastgd.kernels.stochastic import run_batches, run_samples
@@ -148,23 +149,30 @@ class Textbook:
         work = matrix.work(size if lazy and not one_by_one and not threaded else None)
         self.gradient.flat[:] = 0.0
 
-        loss, step = 0.0, None
-        for part, order in data.epoch(self.batching.sampling, self.batching.seed, epoch, piece):
+        def run(piece: tuple[Dataset, np.ndarray]) -> float:
+            part, order = piece
             if threaded:
                 value, self.gradient, _, _ = part.sum_rows(objective.loss, self.parameters, order)
-                loss += value
                 self._update(len(order))
-                continue
+                return value
             n_updates = -(-len(order) // size)
-            step = LazyStep(*self._settings(n_updates), running, paid) if lazy else None
-            rest = (objective.loss, self.parameters, work, step or self._rule_step(n_updates))
-            if lazy and one_by_one:
-                loss += run_samples(part.table(), order, *rest)
-            else:
-                loss += run_batches(part.table(), order, size, *rest)
+            step = (
+                LazyStep(*self._settings(n_updates), running, paid)
+                if lazy
+                else self._rule_step(n_updates)
+            )
             self.updates_done += n_updates
-        if step is not None:
-            settle_step(step, self.parameters)
+            if lazy and one_by_one:
+                return run_samples(part.table(), order, objective.loss, self.parameters, work, step)
+            return run_batches(
+                part.table(), order, size, objective.loss, self.parameters, work, step
+            )
+
+        pieces = data.epoch(self.batching.sampling, self.batching.seed, epoch, piece)
+        overlap = data.n_rows > piece and not threaded
+        loss = sum(data.threads.pipeline(run, pieces) if overlap else map(run, pieces))
+        if lazy:
+            settle_step(LazyStep(*self._settings(1), running, paid), self.parameters)
         return loss / data.n_rows + objective.penalty(self.parameters.coef)
 
 
