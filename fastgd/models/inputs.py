@@ -41,6 +41,10 @@ def as_matrix(X: Any, model: Any = None) -> Any:
         _check_structure(X)
     elif np.ma.is_masked(X):
         raise ValueError("Input X contains masked (missing) values.")
+    elif hasattr(X, "select_dtypes") and (
+        dated := list(X.select_dtypes(["datetime", "datetimetz", "timedelta"]))
+    ):
+        raise ValueError(f"The columns {dated} of X hold dates or times. Convert them to numbers.")
     if not _is_plain(X):
         X = check_array(
             X, "csr", dtype=FLOATS, ensure_all_finite=False, estimator=model, input_name="X"

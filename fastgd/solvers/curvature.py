@@ -45,8 +45,9 @@ def typical_row(data: Dataset) -> tuple[np.ndarray, np.ndarray]:
 
 class Preconditioner:
     cost, faithful, exact = 1.0, False, True
+    _fading, collapsed = True, False  # some column lost part, or most, of its curvature
     centre: np.ndarray
-    diagonal: np.ndarray  # of the centred Hessian, penalty included
+    diagonal: Any = None  # of the centred Hessian, penalty included
     matrix: Any = None  # the whole centred Hessian, where it is held in one piece
 
     def __init__(self, objective: Objective) -> None:
@@ -79,6 +80,18 @@ class Preconditioner:
         if self.objective.is_softmax:  # a shift of all classes changes only the penalty
             step -= (step @ np.full(step.shape[1], 1 / step.shape[1]))[:, None]
         return step
+
+    def may_hide_a_gap(self, step: np.ndarray, fresh: bool) -> bool:
+        """Whether a column's curvature may be about to vanish, and uncover more to gain.
+
+        One huge value on the flat tail of its loss supplies all of its column's curvature. Steps
+        then promise only that row's tiny loss, until they have pushed it out of the way.
+        """
+        return self._fading or not fresh
+
+    def note_fading(self, before: Any) -> None:
+        drop = np.inf if before is None else float((before / self.diagonal).max())
+        self._fading, self.collapsed = drop > 1.3, 10 < drop < np.inf
 
     def stretch(self, change: np.ndarray, curvature: float) -> float:
         """The multiple of `solve` that best matches a measured change of gradient."""

@@ -21,6 +21,7 @@ from fastgd.solvers.inverse import inverse_root
 from fastgd.solvers.objective import SMALL_PROBLEM, Objective, Point
 
 MAX_HESSIAN_ENTRIES = 1 << 24
+_FAR = 0.3  # a change of score across which a loss's curvature is not constant
 _MAX_COUPLED = 600  # parameters up to which softmax gets its whole Hessian, not a block per class
 
 
@@ -47,6 +48,13 @@ def _best_sample_size(objective: Objective, side: int, n_blocks: int) -> float:
     return min(sizes, key=time)
 
 
+def _split_by_movement(step: np.ndarray, block: np.ndarray, limits: Any) -> np.ndarray:
+    """Per column: the curvature in rows that move far, and the moments of the other rows."""
+    far = np.abs(block @ step) > limits * block[:, -1]
+    squares = np.vstack([far, ~far]) @ block**2
+    return np.vstack([squares, (~far * block[:, -1]) @ block])
+
+
 class SampledHessian(Preconditioner):
     """The Hessian of rows picked by importance, or of all rows where they are few."""
 
@@ -68,10 +76,8 @@ class SampledHessian(Preconditioner):
     def survey(self, active: bool, curvature: Any = None) -> RowSurvey:
         if self.variance is None:
             self.variance = self._look_at_columns()
-        if self.exact or not active:
-            return RowSurvey(
-                active and not self.whole, self.shift, np.zeros_like(self.shift), self.rates
-            )
+        if self.whole or not active:
+            return RowSurvey(False, self.shift, np.zeros_like(self.shift), self.rates)
         variance = self.variance
         if self.objective.data.matrix.is_sparse:
             # Only stored entries are seen, so only a column far from zero is centred.
@@ -80,13 +86,17 @@ class SampledHessian(Preconditioner):
         n_outputs = self.objective.data.n_outputs
         rows_each = self.size / (n_outputs if self.coupled else 1)
         norm = 1 + np.count_nonzero(variance)
-        self.rates = rows_each / (norm * self.objective.data.n_rows * np.maximum(curvature, TINY))
-        return RowSurvey(True, self.shift, 1 / np.maximum(variance, 1e-150), self.rates)
+        if not self.exact:
+            self.rates = rows_each / (
+                norm * self.objective.data.n_rows * np.maximum(curvature, TINY)
+            )
+        self.scales = 1 / np.maximum(variance, 1e-150)
+        return RowSurvey(True, self.shift, self.scales, self.rates)
 
     def learn(self, point: Point) -> None:
         objective, n_outputs = self.objective, self.objective.data.n_outputs
         self.centre = np.repeat(self.shift[:, None], n_outputs, axis=1)
-        picks: Picks = point.findings
+        picks = self.picks = point.findings
         if self.coupled:
             grams = self._learn_coupled(picks)
         else:
@@ -104,6 +114,7 @@ class SampledHessian(Preconditioner):
         )
         offset, square = pooled[:, :-1] / n_outputs  # type: ignore[index]
         offset *= objective.fit_intercept
+        self.off_centre = bool((offset**2 > 0.999 * square).any())
         self.shift, self.variance = (
             self.shift + offset,
             np.maximum(square - offset**2, 1e-6 * square),
@@ -113,6 +124,34 @@ class SampledHessian(Preconditioner):
     def pooled(self) -> np.ndarray:
         """The Hessian of one output, on average."""
         return self._penalised(np.mean(self.grams, axis=0))
+
+    def may_hide_a_gap(self, step: np.ndarray, fresh: bool) -> bool:
+        """Look for a column whose curvature is mostly in rows that the step would move far."""
+        objective = self.objective
+        if (
+            self.off_centre and objective.is_smooth
+        ):  # such a row has just left, and took the mean along
+            return True
+        length = (step[:-1] ** 2 / self.scales[:, None]).sum(axis=0)
+        length += (step[-1] + self.centre[:, 0] @ step[:-1]) ** 2
+        picks = self.picks
+        for k, own in enumerate(picks.curvatures.T / picks.weights):
+            # Deep in a tail, even a slow drift is on its way out.
+            limits = np.where(own < 0.3 * self.diagonal[-1, k], _FAR / 100, _FAR)
+            if not (length[k] * picks.norms > limits**2).any():
+                continue
+            # About a median: the mean lies far from every ordinary row.
+            centre = np.median(objective.data.dense_sample(9), axis=0) * objective.fit_intercept
+            rows, factors = self._rows_for(picks, k)
+            limits = limits[np.searchsorted(picks.rows, rows)]
+            split = partial(
+                _split_by_movement, np.append(step[:-1, k], step[-1, k] + centre @ step[:-1, k])
+            )
+            far, squares, sums = objective.data.sum_blocks(split, rows, centre, factors, 1, limits)
+            rest = squares - objective.fit_intercept * sums**2 / max(squares[-1], TINY)
+            if ((far > rest + objective.l2) & (rest > 1e-10 * squares))[:-1].any():
+                return True
+        return False
 
     def inherit(self, other: Preconditioner) -> None:
         if isinstance(other, SampledHessian):

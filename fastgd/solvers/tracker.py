@@ -32,6 +32,7 @@ class Tracker:
         depth = pass_time(objective) / math.prod(objective.shape) / 4
         self.history: deque[Secant] = deque(maxlen=int(min(max(depth, 3), 10)))
         self.passes, self.stalls, self._least_fall = 0.0, 0, math.inf
+        self._in_doubt = False
         self.point, self.baseline = self._first_point(start)
         self.values = [self.point.value]
         self.rebuild()
@@ -59,7 +60,7 @@ class Tracker:
 
     def next_survey(self) -> Any:
         """What the next pass should measure: the curvature, if the model is due a rebuild."""
-        self._rebuild_next = self._is_stale()
+        self._rebuild_next = self._in_doubt or self._is_stale()
         if self.reserve is not None and max(self.passes, self._passes_left()) >= self.reserve.cost:
             self.model, self.reserve, self._rebuild_next = self.reserve, None, True
             self.history.clear()
@@ -84,6 +85,7 @@ class Tracker:
             self.direction = self._find_direction(new, self.model, self.history)
         else:
             outdated = self.model.exact or self.direction.fall > 1e-2 * new.value
+            outdated = outdated or self._in_doubt
             rough = getattr(self.objective.loss, "rough_curvature", False)
             if self.model.faithful and outdated and not rough:
                 self.history.clear()
@@ -107,7 +109,11 @@ class Tracker:
         self.rebuild()
 
     def rebuild(self) -> None:
+        before = self.model.diagonal
         self.model.learn(self.point)
+        self.model.note_fading(before)
+        if self.model.collapsed:  # the history remembers curvature that has gone
+            self.history.clear()
         self.point = self.point._replace(findings=None)
         self.direction = self._find_direction(self.point, self.model, self.history)
         self._built = self.passes, self.point.curvature, abs(self.direction.fall)
@@ -115,9 +121,19 @@ class Tracker:
     def verdict(self) -> str | None:
         if self.point.value < self.objective.proof_of_separation:
             return "separable"
-        if self.gap() <= self.tol * self.scale + rounding_floor(self.point):
-            return "converged"
+        allowed, self._in_doubt = self.tol * self.scale + rounding_floor(self.point), False
+        if self.gap() <= allowed:
+            self._in_doubt = self._has_doubts(allowed)
+            if not self._in_doubt:
+                return "converged"
         return "stalled" if self.stalls >= self.patience else None
+
+    def _has_doubts(self, allowed: float) -> bool:
+        if self.objective.is_quadratic or abs(self.direction.fall) <= 1e-28 * self.scale:
+            return False
+        if ridge_bound(self.point, self.model) <= allowed:
+            return False
+        return self.model.may_hide_a_gap(self.direction.step, self._built[0] == self.passes)
 
     def gap(self) -> float:
         """A cautious estimate of F - F*."""
