@@ -8,7 +8,7 @@ from numba.core import event
 
 Timed = Callable[[], float]  # does its work once and returns the seconds that count
 
-SLOW = 2.0  # seconds: a longer run is steady enough to be timed once
+SLOW = 6.0  # seconds: a longer run is steady enough to be timed once
 ALLOWANCE = 2.0  # seconds for the turns of one comparison, of which there are three to nine
 
 

@@ -61,6 +61,7 @@ class ReducedDescent(Tracker):
         verdict, objective = super().verdict(), self.objective
         # Where a few rows hold all the curvature, slow steps look like convergence.
         doubtful = not objective.is_smooth or (objective.is_small and not objective.is_quadratic)
+        doubtful = doubtful or (isinstance(self.model, SampledHessian) and not self.model.faithful)
         if verdict == "converged" and doubtful and self.tol:
             return verdict if self._referee.passes(self.point.theta, self.point.value) else None
         return verdict
