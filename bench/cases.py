@@ -9,8 +9,9 @@ METHODS = ("batch", "minibatch", "sgd")
 
 
 def model(kind: str, **parameters):
-    names = {"linear": "LinearRegression", "poisson": "PoissonRegression"}
-    return getattr(fastgd, names.get(kind, "LogisticRegression"))(random_state=0, **parameters)
+    names = {"softmax": "LogisticRegression", "svc": "LinearSVC"}
+    name = names.get(kind, f"{kind.title()}Regression")
+    return getattr(fastgd, name)(random_state=0, **parameters)
 
 
 def plain_table(rows: int, columns: int, kind: str, dtype="float64"):

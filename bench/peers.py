@@ -41,6 +41,16 @@ class Peer:
     dtype: type | None = None
     needs_hessian: bool = False
 
+    @property
+    def by_tolerance(self) -> bool:
+        return self.effort_parameter != "max_iter"
+
+    def estimator(self, setting: dict):
+        parameters = self.parameters | setting["rate"] | {self.effort_parameter: setting["effort"]}
+        if self.threads_parameter:
+            parameters[self.threads_parameter] = setting["threads"]
+        return getattr(import_module(self.module), self.model)(**parameters)
+
     def variants(self) -> list[dict]:
         """Every way to run this peer at one effort."""
         threads = sorted({cpu_count(), 1}, reverse=True) if self.threaded else [1]
@@ -67,18 +77,14 @@ class Fitter:
 
     def prepare(self, peer: Peer, setting: dict) -> Callable[[], tuple[float, object]]:
         """Do all that is not timed. The result fits, and returns the seconds and the model."""
-        parameters = peer.parameters | setting["rate"] | {peer.effort_parameter: setting["effort"]}
-        if peer.threads_parameter:
-            parameters[peer.threads_parameter] = setting["threads"]
-        model_class = getattr(import_module(peer.module), peer.model)
         X, y = self._table(setting["order"], peer.dtype), self.problem.y
         if peer.module == "skglm":  # compiles in every process
             rows = X[:200] if sparse.issparse(X) else np.asfortranarray(X[:200])
             labels = np.arange(200) % 2
-            model_class(**parameters | {"tol": 1e-4}).fit(rows, labels.astype(y.dtype))
+            peer.estimator(setting | {"effort": 1e-4}).fit(rows, labels.astype(y.dtype))
 
         def fit():
-            model = model_class(**parameters)
+            model = peer.estimator(setting)
             with threadpool_limits(setting["threads"]):
                 return stopwatch(lambda: model.fit(X, y)), model
 
@@ -95,6 +101,8 @@ def solvers(problem: Problem) -> list[Peer]:
     """Every peer that applies. The first is a reliable one, fit to find the optimum."""
     # Likely leaders come early, since the leader's time sets the budget of the rest.
     first, *others = _scikit_learn(problem)
+    if problem.kind in ("huber", "svc"):
+        return [first, *others]
     peers = [first, *_glum(problem), *_intelex(problem), *others, *_cyanure(problem)]
     if problem.l1_ratio:
         peers.insert(int(problem.kind == "linear"), _skglm(problem))
@@ -142,6 +150,12 @@ def _sklearn_penalty(problem: Problem) -> tuple[str, dict]:
     total = problem.alpha * len(problem.y)
     if problem.kind == "poisson":
         return "PoissonRegressor", {"alpha": problem.alpha}
+    if problem.kind == "tweedie":
+        return "TweedieRegressor", {"alpha": problem.alpha, "power": 1.5}
+    if problem.kind == "huber":  # it has our optimum when alpha is 0 and delta is 1.35 scale_
+        return "HuberRegressor", {"alpha": 0}
+    if problem.kind == "svc":
+        return "LinearSVC", {"C": 1 / total}
     if problem.kind == "linear":
         return (
             ("Lasso", {"alpha": problem.alpha}) if problem.l1_ratio else ("Ridge", {"alpha": total})
@@ -157,6 +171,16 @@ def _scikit_learn(problem: Problem) -> Iterator[Peer]:
         parameters = common | {"solver": name} | (options or {})
         return _sklearn_peer(name + note, model, parameters, **traits)
 
+    if model == "HuberRegressor":
+        yield _sklearn_peer(model, model, common)
+        return
+    if model == "LinearSVC":
+        for dual, scaling in product((False, True), (1, 10)):
+            name = f"scikit-learn LinearSVC{' dual' * dual}, intercept x{scaling}"
+            options = common | {"dual": dual, "intercept_scaling": scaling, "random_state": 0}
+            if not (dual and dense and _unknowns(problem) < len(problem.y)):
+                yield Peer(name, "sklearn.svm", model, options, orders="C", threaded=False)
+        return
     if model == "Lasso":
         yield _sklearn_peer("Lasso, Gram", model, common | {"precompute": True})
         yield _sklearn_peer("Lasso", model, common, orders="F")
@@ -170,7 +194,7 @@ def _scikit_learn(problem: Problem) -> Iterator[Peer]:
     elif not problem.l1_ratio:
         newton = solver("newton-cholesky", needs_hessian=True)
         others = [solver("newton-cg"), solver("lbfgs")]
-        if model == "PoissonRegressor":
+        if model in ("PoissonRegressor", "TweedieRegressor"):
             yield from [newton, others[1]]
             return
         yield from [newton, *others] if _unknowns(problem) <= 2000 else [*others, newton]
@@ -223,6 +247,7 @@ def _intelex(problem: Problem) -> Iterator[Peer]:
 
 def _glum(problem: Problem) -> Iterator[Peer]:
     families = {"linear": "normal", "logistic": "binomial", "poisson": "poisson"}
+    families["tweedie"] = "tweedie"  # of power 1.5
     if problem.kind not in families:
         return
     for solver in ["auto"] if problem.l1_ratio else ["auto", "lbfgs"]:
@@ -240,7 +265,7 @@ def _glum(problem: Problem) -> Iterator[Peer]:
 
 def _cyanure(problem: Problem) -> Iterator[Peer]:
     """Its tolerance bounds a duality gap and is met late, so it is stopped by epochs instead."""
-    if problem.kind == "poisson":
+    if problem.kind in ("poisson", "tweedie"):
         return
     parameters = {"penalty": "l1" if problem.l1_ratio else "l2", "lambda_1": problem.alpha}
     parameters |= {"tol": 1e-14, "duality_gap_interval": 50, "verbose": False}

@@ -17,7 +17,7 @@ from scipy import signal, sparse, special
 from sklearn.feature_extraction.text import TfidfTransformer, TfidfVectorizer
 from sklearn.preprocessing import OneHotEncoder
 
-Kind = Literal["linear", "logistic", "poisson", "softmax"]
+Kind = Literal["linear", "huber", "poisson", "tweedie", "logistic", "svc", "softmax"]
 
 
 @dataclass(frozen=True)
@@ -27,6 +27,7 @@ class Problem:
     kind: Kind
     alpha: float
     l1_ratio: float = 0.0
+    delta: float = 1.35  # Huber's
 
 
 def objective(problem: Problem, coef, intercept) -> float:
@@ -41,6 +42,12 @@ def objective(problem: Problem, coef, intercept) -> float:
             loss = np.logaddexp(0, (1 - 2 * y) * z[:, 0])
         elif problem.kind == "poisson":
             loss = special.xlogy(y, y) - y * z[:, 0] - y + np.exp(z[:, 0])
+        elif problem.kind == "tweedie":  # of power 1.5
+            loss = 2 * (y * np.exp(-z[:, 0] / 2) + np.exp(z[:, 0] / 2)) - 4 * np.sqrt(y)
+        elif problem.kind == "svc":
+            loss = np.maximum(1 - (2 * y - 1) * z[:, 0], 0) ** 2
+        elif problem.kind == "huber":
+            loss = special.huber(problem.delta, y - z[:, 0])
         else:
             loss = (y - z[:, 0]) ** 2 / 2
         penalty = problem.l1_ratio * np.abs(w).sum() + (1 - problem.l1_ratio) / 2 * (w**2).sum()
