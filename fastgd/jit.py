@@ -8,8 +8,10 @@ import contextlib
 import functools
 import hashlib
 import inspect
+import os
+import signal
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from types import FunctionType
 from typing import Any, TypeVar
@@ -18,7 +20,9 @@ import numba
 import numpy as np
 from llvmlite import binding
 from numba import types
+from numba.core import event
 from numba.core.compiler import Compiler
+from numba.core.compiler_lock import global_compiler_lock
 from numba.extending import models, overload, overload_method, register_model
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -56,7 +60,66 @@ class _InlineOnly(Compiler):
 _INLINE_FLAGS: Any = {**_FLAGS, "forceinline": True, "pipeline_class": _InlineOnly}
 
 _methods: set[str] = set()
-_compile_lock = threading.Lock()
+
+# A fork waits for any compilation to end. Its child would find the lock held for ever.
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(
+        before=global_compiler_lock.acquire,
+        after_in_parent=global_compiler_lock.release,
+        after_in_child=global_compiler_lock.release,
+    )
+
+
+@contextlib.contextmanager
+def interrupts_held() -> Iterator[Callable[[], None]]:
+    """Put off Ctrl-C until the block ends, or calls the function that it is given."""
+    handler = signal.getsignal(signal.SIGINT)
+    pending: list[int] = []
+    if not callable(handler) or threading.current_thread() is not threading.main_thread():
+        yield lambda: None
+        return
+
+    def deliver() -> None:
+        if pending and threading.current_thread() is threading.main_thread():
+            pending.clear()
+            handler(signal.SIGINT, inspect.currentframe())
+
+    try:
+        signal.signal(signal.SIGINT, lambda number, frame: pending.append(number))
+    except ValueError:  # an embedded interpreter that gets no signals
+        yield lambda: None
+        return
+    try:
+        yield deliver
+    finally:
+        signal.signal(signal.SIGINT, handler)
+        deliver()
+
+
+class _BeforeEachPass(event.Listener):
+    def __init__(self, action: Callable[[], None]) -> None:
+        self.action = action
+
+    def on_start(self, _: Any) -> None:
+        self.action()
+
+    def on_end(self, _: Any) -> None:
+        pass
+
+
+@contextlib.contextmanager
+def _compiling() -> Iterator[None]:
+    """One thread at a time, with Ctrl-C let in only between the compiler's passes.
+
+    Elsewhere it can be lost in a finaliser or a callback from LLVM, or leave a lock held.
+    """
+    with (
+        interrupts_held() as deliver,
+        global_compiler_lock,
+        event.install_listener("numba:run_pass", _BeforeEachPass(deliver)),
+    ):
+        deliver()
+        yield
 
 
 def _like(model: Callable[..., Any], chooser: Any) -> Any:
@@ -150,7 +213,7 @@ def kernel(function: F) -> F:
         key = _describe(args)
         entry_point = entry_points.get(key)
         if entry_point is None:
-            with _compile_lock:
+            with _compiling():
                 if key not in entry_points:
                     entry_points[key] = _compile(function, key)
             entry_point = entry_points[key]

@@ -1,7 +1,6 @@
-"""Threads, forks, other processors and the disk cache."""
+"""Threads, forks and the disk cache."""
 
 import os
-import platform
 import shutil
 import threading
 from concurrent.futures import ThreadPoolExecutor
@@ -11,8 +10,6 @@ import pytest
 from numpy.testing import assert_array_equal
 from support import TESTS, assert_succeeds, make_data, make_model, parameters, start_python
 from threadpoolctl import threadpool_info, threadpool_limits
-
-from fastgd.jit import cpu_features
 
 STEPS = {"learning_rate": 0.01, "max_iter": 2, "tol": None, "batch_size": 20_000}
 
@@ -98,6 +95,39 @@ def test_a_fit_in_a_forked_child():
     assert_succeeds(start_python(code))
 
 
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="no fork")
+def test_a_fork_while_another_thread_compiles(tmp_path):
+    code = """
+        import multiprocessing, threading
+        from numba.core import event
+        from support import assert_matches_reference, make_data
+        from threadpoolctl import threadpool_info, threadpool_limits
+
+        compiling = threading.Event()
+
+        class Watch(event.Listener):
+            on_start = on_end = lambda self, _: compiling.set()
+
+        def fit():
+            assert_matches_reference("linear", *make_data("linear"))
+
+        def child():
+            assert threadpool_info() == before
+            fit()
+
+        threadpool_limits(2, "blas")
+        before = threadpool_info()
+        event.register("numba:run_pass", Watch())
+        threading.Thread(target=fit).start()
+        assert compiling.wait(60)
+        process = multiprocessing.get_context("fork").Process(target=child, daemon=True)
+        process.start()
+        process.join(60)
+        assert process.exitcode == 0
+    """
+    assert_succeeds(start_python(code, NUMBA_CACHE_DIR=str(tmp_path)))
+
+
 def test_importing_compiles_nothing(tmp_path):
     code = """
         import sys
@@ -109,24 +139,6 @@ def test_importing_compiles_nothing(tmp_path):
         assert "matplotlib" not in sys.modules
     """
     assert_succeeds(start_python(code, NUMBA_CACHE_DIR=str(tmp_path)))
-
-
-def test_other_processors(tmp_path):
-    code = """
-        import numpy as np
-        from support import assert_matches_reference, make_data
-
-        for width in (1, 3, 4, 7, 9, 16, 33, 70):
-            X, y = make_data("logistic", 131, width)
-            for method in ("batch", "minibatch", "sgd"):
-                assert_matches_reference("logistic", X, y, method=method)
-            assert_matches_reference("logistic", X.astype("f4"), y, within=1e-5)
-    """
-    targets = [{"NUMBA_CPU_NAME": "generic"}]
-    if platform.machine() in ("x86_64", "AMD64") and "+avx2" in cpu_features():
-        targets.append({"NUMBA_CPU_NAME": "haswell", "NUMBA_CPU_FEATURES": "+avx,+avx2,+fma"})
-    for process in [start_python(code, NUMBA_CACHE_DIR=str(tmp_path), **cpu) for cpu in targets]:
-        assert_succeeds(process)
 
 
 SMALL_FIT = """

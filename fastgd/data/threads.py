@@ -8,12 +8,16 @@ import functools
 import operator
 import os
 import threading
+import weakref
+from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from queue import SimpleQueue
 from typing import Any, Self
 
 import numba
 from threadpoolctl import ThreadpoolController
+
+from fastgd.jit import interrupts_held
 
 
 def thread_count(n_jobs: int | None) -> int:
@@ -30,14 +34,13 @@ class Threads:
     def __init__(self, n_jobs: int | None) -> None:
         self.count = thread_count(n_jobs)
         self._helpers: list[threading.Thread] = []
-        self._jobs: SimpleQueue[Callable[[], None] | None] = SimpleQueue()
+        self._jobs: SimpleQueue[Any] = SimpleQueue()
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *exception: object) -> None:
-        for _ in self._helpers:
-            self._jobs.put(None)
+        self._jobs.put(None)
         for helper in self._helpers:
             helper.join()
 
@@ -71,33 +74,47 @@ class Threads:
 
         def work() -> None:
             nonlocal collected
+            for index in waiting:
+                finished[index] = function(items[index])
+                with lock:
+                    while collected in finished:
+                        collect(finished.pop(collected))
+                        collected += 1
+                        if collected == len(items):
+                            outcomes.put(None)
+
+        def assist() -> None:
             try:
-                for index in waiting:
-                    finished[index] = function(items[index])
-                    with lock:
-                        while collected in finished:
-                            collect(finished.pop(collected))
-                            collected += 1
-                            if collected == len(items):
-                                outcomes.put(None)
-            except BaseException as error:  # Ctrl-C too: the others stop after their item
-                for _ in waiting:
-                    pass
+                work()
+            except BaseException as error:
+                deque(waiting, 0)
                 outcomes.put(error)
 
         while len(self._helpers) < n_helpers:
-            helper = threading.Thread(target=self._serve, name="fastgd", daemon=True)
-            helper.start()
-            self._helpers.append(helper)
-        for _ in range(n_helpers):
-            self._jobs.put(work)
-        work()
+            self._start_helper()
+        try:
+            for _ in range(n_helpers):
+                self._jobs.put(assist)
+            work()
+        finally:  # after an error or Ctrl-C, the others stop at the end of their item
+            deque(waiting, 0)
         if (error := outcomes.get()) is not None:
             raise error
 
-    def _serve(self) -> None:
-        for job in iter(self._jobs.get, None):
-            job()
+    def _start_helper(self) -> None:
+        # Ctrl-C can strike before the first line of `__exit__`. Being dropped then ends them.
+        dropped = weakref.ref(self, self._jobs.put)
+        helper = threading.Thread(None, _serve, "fastgd", (self._jobs, dropped), daemon=True)
+        with interrupts_held():  # a thread that is half started can be neither joined nor stopped
+            helper.start()
+            self._helpers.append(helper)
+
+
+def _serve(jobs: SimpleQueue[Any], dropped: Any) -> None:
+    while (job := jobs.get()) is not None and job is not dropped:
+        job()
+        del job  # an idle helper keeps nothing alive
+    jobs.put(None)  # for the next helper
 
 
 @functools.cache
@@ -121,27 +138,44 @@ class _SerialBlas:
     """
 
     def __init__(self) -> None:
-        self.reset()
-
-    def reset(self) -> None:
-        self._lock, self._users = threading.Lock(), 0
+        self._lock = threading.RLock()
+        self._users: set[tuple[int, object]] = set()  # each with its thread
+        self._counts: list[int] | None = None  # kept until they have been restored
+        if hasattr(os, "register_at_fork"):
+            os.register_at_fork(
+                before=self._lock.acquire,
+                after_in_parent=self._lock.release,
+                after_in_child=self._forget_other_threads,
+            )
 
     @contextlib.contextmanager
     def __call__(self) -> Iterator[None]:
-        with self._lock:
-            if not self._users:
-                self._counts = [library.get_num_threads() for library in _blas_libraries()]
-                _set_blas_threads([1] * len(self._counts))
-            self._users += 1
+        user = threading.get_ident(), object()
         try:
+            with self._lock:
+                if not self._users:
+                    if self._counts is None:
+                        self._counts = [library.get_num_threads() for library in _blas_libraries()]
+                    _set_blas_threads([1] * len(self._counts))
+                self._users.add(user)
             yield
         finally:
-            with self._lock:
-                self._users -= 1
-                if not self._users:
-                    _set_blas_threads(self._counts)
+            try:
+                self._leave(user)
+            except BaseException:  # Ctrl-C half-way through
+                self._leave(user)
+                raise
+
+    def _leave(self, *users: tuple[int, object]) -> None:
+        with self._lock:
+            self._users.difference_update(users)
+            if not self._users and self._counts is not None:
+                _set_blas_threads(self._counts)
+                self._counts = None
+
+    def _forget_other_threads(self) -> None:
+        self._lock.release()
+        self._leave(*(user for user in self._users if user[0] != threading.get_ident()))
 
 
 serial_blas = _SerialBlas()
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=serial_blas.reset)
