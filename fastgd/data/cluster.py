@@ -132,6 +132,9 @@ class ClusterDataset(Dataset):
             return self._sample.dense_sample(count)
         return self.sample(count).dense_sample(count)
 
+    def usual_steps(self) -> np.ndarray:
+        return (self._sample or self.sample(10)).usual_steps()
+
     def gather(self, rows: np.ndarray, centre: np.ndarray) -> np.ndarray:
         functions = {
             i: _Opaque(

@@ -8,11 +8,12 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import sparse
 
-from fastgd.data.matrix import Matrix, padded
+from fastgd.data.matrix import Matrix, aligned_zeros, mirrored, padded
 from fastgd.data.order import epoch_order
 from fastgd.data.threads import Threads
 from fastgd.kernels.blocks import Parameters, Table
 from fastgd.kernels.passes import sum_rows
+from fastgd.kernels.rows import add_moments
 
 _BLOCK_ENTRIES = 1 << 15  # a dense copy of this size stays in cache
 _TASK_FLOPS = 1 << 22  # enough to repay a hand-over between threads
@@ -86,14 +87,7 @@ class Dataset:
         """The same data with each row in one piece: a copy if X is column-major."""
         if not self.matrix.by_column:
             return self
-        X = np.empty(self.matrix.X.shape, self.matrix.X.dtype)
-        size = max(_BLOCK_ENTRIES // self.n_columns, 64)
-
-        def copy(span: tuple[int, int]) -> None:
-            for start in range(*span, size):
-                X[start : start + size] = self.matrix.X[start : start + size]
-
-        self.threads.map(copy, self._chunks)
+        X = self.matrix.by_rows(self.threads)
         return Dataset(X, self.y, self.weights, self.n_outputs, self.threads)
 
     def without_empty_columns(self) -> tuple["Dataset", Any]:
@@ -166,6 +160,15 @@ class Dataset:
         """The rows of such a sample, as float64."""
         return self.gather(self.spread_rows(count), np.zeros(self.n_columns))
 
+    def usual_steps(self) -> np.ndarray:
+        """How far each column usually differs between rows, whatever its extremes; 0 if unknown."""
+        rows = self.matrix.take(self.spread_rows(10))
+        if not self.matrix.is_sparse:
+            return np.sort(np.abs(np.diff(rows.astype(float), axis=0)), axis=0)[4]
+        steps = np.full(self.n_columns, np.inf)
+        np.minimum.at(steps, rows.indices, np.abs(rows.data))
+        return np.where(steps < np.inf, steps, 0.0)
+
     def gather(self, rows: np.ndarray, centre: np.ndarray) -> np.ndarray:
         return self.matrix.gather(rows, centre, np.ones(len(rows)))[:, :-1]
 
@@ -210,17 +213,24 @@ class Dataset:
     def moments(self, shift: np.ndarray) -> np.ndarray:
         """The weighted mean of v v', for v = [x, 1, y] less the `shift` of x and y."""
 
-        def run(span: tuple[int, int]) -> np.ndarray:
-            total = np.zeros((self.n_columns + 2,) * 2)
-            for start in range(*span, _BLOCK_ENTRIES):
-                place = slice(start, min(start + _BLOCK_ENTRIES, span[1]))
-                y = np.subtract(self.y[place], shift[-1], dtype=np.float64)
-                factors = np.ones(len(y)) if self.weights is None else np.sqrt(self.weights[place])
-                with np.errstate(all="ignore"):
-                    total += self.matrix.gram(np.arange(start, place.stop), shift[:-1], factors, y)
-            return total
+        width, total = self.n_columns + 2, np.zeros((self.n_columns + 2,) * 2)
+        down_columns = self.matrix.by_column or (width <= 12 and not self.matrix.is_sparse)
 
-        return reduce(np.add, self.threads.map(run, self._chunks)) / self.n_rows
+        def run(span: tuple[int, int]) -> np.ndarray:
+            if down_columns:
+                # An odd number of cache lines a column, so that columns do not evict each other.
+                tile = aligned_zeros(padded(width), 8 * (min(max(512 // width, 16), 64) | 1))
+                out, scratch = np.zeros((width, padded(width))), np.empty(tile.shape[1])
+                add_moments(self.table(), *span, shift, scratch, tile, out)
+                return mirrored(out, width)
+            place = slice(*span)
+            factors = np.ones(span[1] - span[0]) if self.weights is None else self.weights[place]
+            with np.errstate(all="ignore"):
+                y = np.subtract(self.y[place], shift[-1], dtype=np.float64)
+                return self.matrix.gram(np.arange(*span), shift[:-1], np.sqrt(factors), y)
+
+        self.threads.fold(run, self._chunks, total.__iadd__)
+        return total / self.n_rows
 
     def target_means(self) -> np.ndarray:
         """The weighted mean of y or, with several outputs, each class's share."""

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from fastgd.data.dataset import Dataset
-from fastgd.data.matrix import FLOATS, Matrix
+from fastgd.data.matrix import Matrix, is_readable
 from fastgd.data.order import epoch_order
 
 _BUFFER_ENTRIES = 1 << 20  # rows are shuffled within this much memory
@@ -42,11 +42,11 @@ def _dealt(n_runs: int, generator: np.random.Generator) -> np.ndarray:
 
 
 class MappedMatrix(Matrix):
-    """Kernels read a float map where it lies, and any other a converted chunk at a time."""
+    """Kernels read a contiguous map where it lies, and any other a converted chunk at a time."""
 
     def __init__(self, X: Any, n_outputs: int) -> None:
         super().__init__(X, n_outputs)
-        self.is_direct = X.dtype in FLOATS and X.flags.forc and X.flags.aligned
+        self.is_direct = is_readable(X)
         if not self.is_direct:
             self.largest_chunk = _BUFFER_ENTRIES // 2
 
@@ -56,7 +56,8 @@ class MappedMatrix(Matrix):
         return Matrix(_readable(self.X[start:stop]), self.n_outputs), 0, stop - start
 
     def take(self, rows: np.ndarray) -> Any:
-        return _readable(self.X[rows], "C")
+        taken = self.X[rows]
+        return np.ascontiguousarray(taken) if self.is_direct else _readable(taken, "C")
 
     def gather(self, rows: np.ndarray, centre: np.ndarray, factors: np.ndarray) -> np.ndarray:
         if self.is_direct:

@@ -9,16 +9,18 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
+from fastgd.data.columns import SplitColumns, address
 from fastgd.data.threads import Threads
 from fastgd.kernels.blocks import Parameters, Work
 from fastgd.kernels.layouts import Columns, Rows, Sparse, SparseOutputs
+from fastgd.kernels.links import Scores
 from fastgd.kernels.rows import (
-    Probabilities,
     add_gram,
     count_entries,
     gather_rows,
     norm_rows,
     score_rows,
+    transpose_rows,
 )
 from fastgd.kernels.simd import PAD
 
@@ -29,9 +31,13 @@ _COLUMN_BLOCK_BYTES = 256 << 10  # each column needs a run of some length: secon
 
 _ROW_OVERHEAD = 8  # a row's loss costs about as much as this many entries
 _SMALLEST_CHUNK, _LARGEST_CHUNK = 1 << 18, 1 << 22  # entries: repay a hand-over, allow Ctrl-C
-
-
 _MOST_CHUNK_ROWS = 1 << 17  # bounds a survey's buffer
+
+
+def is_readable(X: np.ndarray) -> bool:
+    """Whether kernels can read a dense array where it lies."""
+    known = X.dtype in FLOATS or (X.dtype.kind in "iu" and X.dtype.isnative)
+    return known and X.flags.forc and X.flags.aligned
 
 
 def padded(length: int) -> int:
@@ -42,8 +48,18 @@ def aligned_zeros(*shape: int) -> np.ndarray:
     """Zeros that start on a cache line, so that no vector straddles two."""
     size = math.prod(shape)
     spacious = np.zeros(size + PAD)
-    skip = -spacious.__array_interface__["data"][0] % 64 // 8
+    skip = -address(spacious) % 64 // 8
     return spacious[skip : skip + size].reshape(shape)
+
+
+def mirrored(lower: np.ndarray, width: int) -> np.ndarray:
+    """The symmetric matrix that has this lower triangle."""
+    return np.where(np.tri(width, dtype=bool), lower[:width, :width], lower.T[:width, :width])
+
+
+def new_work(size: int, ahead: int, n_outputs: int) -> Work:
+    space = aligned_zeros(5 + 3 * n_outputs, padded(size))
+    return Work(size, ahead, *space[:5], *space[5:].reshape(3, n_outputs, -1))
 
 
 def pad(vector: np.ndarray) -> np.ndarray:
@@ -53,7 +69,7 @@ def pad(vector: np.ndarray) -> np.ndarray:
 
 
 class Matrix:
-    """A checked float array in one block of memory, or CSR matrix, used where it lies."""
+    """A checked array in one block, `SplitColumns` or CSR matrix, used where it lies."""
 
     largest_chunk = _LARGEST_CHUNK
 
@@ -61,7 +77,9 @@ class Matrix:
         self.X, self.n_outputs = X, n_outputs
         self.n_rows, self.n_columns = X.shape
         self.is_sparse = sparse.issparse(X)
-        self.by_column = not self.is_sparse and not X.flags.c_contiguous
+        self.by_column = not self.is_sparse and (
+            isinstance(X, SplitColumns) or not X.flags.c_contiguous
+        )
         self.row_entries = row_entries or (
             X.nnz / self.n_rows if self.is_sparse else self.n_columns
         )
@@ -72,8 +90,12 @@ class Matrix:
             self.row_cost *= 4  # a gather and a scatter against two vector lanes
             unsigned = [part.view(f"u{part.itemsize}") for part in (X.indices, X.indptr)]
             self._layout: Any = Sparse(X.data, *unsigned)
+        elif isinstance(X, SplitColumns):
+            self._layout = Columns(X.columns[0][:, None], X.starts)
+        elif self.by_column:
+            self._layout = Columns(X[:, :1], np.arange(self.n_columns) * self.n_rows)
         else:
-            self._layout = Columns(X.T) if self.by_column else Rows(X)
+            self._layout = Rows(X)
 
     def layout(self) -> Any:
         """The layout for one thread's use."""
@@ -121,9 +143,7 @@ class Matrix:
             ahead = min(2 * natural, 128) if row_bytes < 4096 else natural
             if row_bytes > 16384:  # two blocks would overflow the second-level cache
                 ahead = 0
-        size = size or natural
-        space = aligned_zeros(5 + 3 * self.n_outputs, padded(size))
-        return Work(size, ahead, *space[:5], *space[5:].reshape(3, self.n_outputs, -1))
+        return new_work(size or natural, ahead, self.n_outputs)
 
     def chunks(self, count: int) -> list[tuple[int, int]]:
         """Ranges that share out `count` rows. The shape alone fixes them, and so every sum."""
@@ -140,36 +160,9 @@ class Matrix:
         size = padded(-(-count // n_chunks))
         return [(start, min(start + size, count)) for start in range(0, count, size)]
 
-    def scores(
-        self, coef: np.ndarray, intercept: Any, n_jobs: int | None, as_probabilities: bool
-    ) -> tuple[np.ndarray, bool]:
-        """X @ coef + intercept, or its softmax, and whether all the scores are finite."""
-        parameters = self.zeros()
-        self.coefficients(parameters.coef)[:] = coef
-        parameters.intercept[: self.n_outputs] = intercept
-        out = np.empty((self.n_rows, max(self.n_outputs, 1 + as_probabilities)))
-        link = Probabilities() if as_probabilities else None
-
-        def score(span: tuple[int, int]) -> float:
-            part, start, stop = self.window(*span)
-            return score_rows(
-                part.layout(),
-                None,
-                start,
-                stop,
-                parameters,
-                part.work(),
-                link,
-                out[span[0] - start :],
-            )
-
-        with Threads(n_jobs) as threads:
-            sums = threads.map(score, self.chunks(self.n_rows))
-        return out, math.isfinite(sum(sums))
-
     def scores_of(self, rows: np.ndarray, parameters: Parameters) -> np.ndarray:
         out = np.empty((len(rows), self.n_outputs))
-        score_rows(self.layout(), rows, 0, len(rows), parameters, self.work(), None, out)
+        score_rows(self.layout(), rows, 0, len(rows), parameters, self.work(), Scores(), out)
         return out
 
     def norms_of(self, rows: np.ndarray, scales: np.ndarray) -> np.ndarray:
@@ -180,14 +173,14 @@ class Matrix:
 
     def column_counts(self, threads: Threads) -> np.ndarray:
         """Stored entries per column of a sparse X."""
-        X, counts = self.X, np.zeros(self.n_columns)
+        counts = np.zeros(self.n_columns, np.int64)
 
         def count(span: tuple[int, int]) -> np.ndarray:
-            found = np.zeros(self.n_columns)
+            found = np.zeros_like(counts)
             count_entries(self._layout, *span, found)
             return found
 
-        threads.fold(count, self.chunks(X.shape[0]), counts.__iadd__)
+        threads.fold(count, self.chunks(self.n_rows), counts.__iadd__)
         return counts
 
     def gather(self, rows: np.ndarray, centre: np.ndarray, factors: np.ndarray) -> np.ndarray:
@@ -204,7 +197,28 @@ class Matrix:
         side = padded(width)
         tile, out = aligned_zeros(min(max(3072 // side, 32), 128), side), aligned_zeros(side, side)
         add_gram(self._layout, rows, centre, factors, np.asarray(extra, float), tile, out)
-        return np.where(np.tri(width, dtype=bool), out[:width, :width], out.T[:width, :width])
+        return mirrored(out, width)
+
+    def dense_columns(self) -> np.ndarray:
+        """[X, 1] transposed, as a float64 copy."""
+        out = np.empty((self.n_columns + 1, self.n_rows))
+        out[:-1], out[-1] = (self.X.toarray() if self.is_sparse else np.asarray(self.X)).T, 1.0
+        return out
+
+    def by_rows(self, threads: Threads) -> np.ndarray:
+        """A row-major copy of a column-major X."""
+        dtype = np.float64 if self.X.dtype.itemsize == 8 else self.X.dtype  # values pass through it
+        out, zeros = np.empty(self.X.shape, dtype), np.zeros(self.n_columns)
+        if self.X.size < _SMALLEST_CHUNK:  # not worth compiling
+            out[:] = self.X
+            return out
+
+        def copy(span: tuple[int, int]) -> None:
+            part = out[slice(*span)]
+            transpose_rows(self._layout, span[0], zeros, np.ones(len(part)), part)
+
+        threads.map(copy, self.chunks(self.n_rows))
+        return out
 
     def squared_norms(self, start: int, stop: int) -> np.ndarray:
         X = self.X[start:stop]
@@ -214,10 +228,6 @@ class Matrix:
 
     def take(self, rows: np.ndarray) -> Any:
         """A copy of some rows in the same layout, so that nothing new is compiled for it."""
-        return (
-            self.X.T.take(rows, axis=1).T
-            if self.by_column
-            else self.X[rows]
-            if self.is_sparse
-            else self.X.take(rows, axis=0)
-        )
+        if not isinstance(self.X, np.ndarray):
+            return self.X[rows]
+        return self.X.T.take(rows, axis=1).T if self.by_column else self.X.take(rows, axis=0)

@@ -7,6 +7,7 @@ Every layout works on a `Block` of rows, with per-row values held as `[output, t
 - `accumulate_squares`: the same for squared deviations from `centre`
 - `add_norms`: out[t] += sum over j of scales[j] * (x[t, j] - centre[j])²
 - `copy_rows`: out[t] = factors[t] * (row t - centre), dense
+- `copy_columns`: out[j, t] = x[t, j] - centre[j], for a run of dense rows
 - `dot_row`, `add_row`: the same for one row and one output; `add_row` returns the next row's dot
   with the new coefficients where it can get that sooner, and else NaN
 
@@ -29,6 +30,7 @@ from fastgd.kernels.simd import (
     prefetch,
     put_centred,
     row_at,
+    value_at,
 )
 
 
@@ -69,6 +71,15 @@ class Rows(NamedTuple):
     def copy_rows(self, block: Block, centre: Any, factors: Any, out: Any) -> None:
         put_centred(self.lines(block), factors, out, centre)
 
+    def copy_columns(self, block: Block, centre: Any, out: Any) -> None:
+        rows, width = self.values[block.first :], self.values.shape[1]
+        for j in range(width):
+            for p in range(j * block.count, (j + 1) * block.count, 8):
+                prefetch(rows, block.ahead * width + p)
+            shift, line = centre[j], out[j]
+            for t in range(block.count):
+                line[t] = rows[t, j] - shift
+
     def dot_row(self, block: Block, coef: Any) -> float:
         return dot_line(self.lines(block), coef)
 
@@ -78,13 +89,14 @@ class Rows(NamedTuple):
 
 @part
 class Columns(NamedTuple):
-    """An F-ordered array, held as its transpose. The two vector routines swap roles."""
+    """An F-ordered array, or columns that lie apart. The two vector routines swap roles."""
 
-    values: Any
+    values: Any  # the first column, as n x 1
+    starts: Any  # how many entries from that one each column begins
 
     def lines(self, block: Block) -> Lines:
-        width = len(self.values)
-        return Lines(self.values, None, 0, width, block.first, block.count, 0, block.ahead)
+        width = len(self.starts)
+        return Lines(self.values, self.starts, 0, width, block.first, block.count, 0, block.ahead)
 
     def add_scores(self, block: Block, coef: Any, scores: Any) -> None:
         for k in range(len(scores)):
@@ -103,11 +115,19 @@ class Columns(NamedTuple):
 
     def copy_rows(self, block: Block, centre: Any, factors: Any, out: Any) -> None:
         for first in range(0, block.count, 32):  # a tile of `out` stays in cache
-            for j in range(len(self.values)):
+            for j in range(len(self.starts)):
+                start, shift = self.starts[j], centre[j]
                 for t in range(first, min(first + 32, block.count)):
-                    out[t, j] = factors[t] * (
-                        self.values[j, np.uint64(block.order[block.first + t])] - centre[j]
-                    )
+                    x = value_at(self.values, start + row_at(block.order, block.first + t))
+                    out[np.uint64(t), j] = factors[np.uint64(t)] * (x - shift)
+
+    def copy_columns(self, block: Block, centre: Any, out: Any) -> None:
+        for j in range(len(self.starts)):
+            start, shift, line = self.starts[j] + block.first, centre[j], out[j]
+            for t in range(0, block.count, 8):
+                prefetch(self.values, start + block.ahead + t)
+            for t in range(block.count):
+                line[t] = value_at(self.values, start + t) - shift
 
 
 @inline

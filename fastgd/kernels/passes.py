@@ -45,6 +45,12 @@ def sum_rows(
     return loss_sum
 
 
+@kernel
+def derive_rows(table: Table, loss: Any, work: Work) -> float:
+    """The loss alone, for one block whose targets, weights and scores are already in `work`."""
+    return apply_loss(table, loss, work, work.size, True)
+
+
 @part
 class Moments(NamedTuple):
     """A probe for the Hessian's diagonal: curvature-weighted sums of each column and its square."""

@@ -1,38 +1,13 @@
 """Loops that read rows without a loss: to score them, copy them or count their entries."""
 
-from typing import Any, NamedTuple
+from typing import Any
 
-from fastgd.jit import inline, kernel, part
+import numpy as np
+
+from fastgd.jit import inline, kernel
 from fastgd.kernels.blocks import Parameters, Work, score_block, total
-from fastgd.kernels.layouts import Block
-from fastgd.kernels.simd import Lines, add_products
-from fastgd.parts.elementary import exp
-
-
-@part
-class Probabilities(NamedTuple):
-    """The softmax of the scores. A lone score is the second class's, against zero."""
-
-    def write(self, work: Work, count: int, out: Any) -> None:
-        n_outputs, top, sums = len(work.scores), work.spare, work.totals
-        for t in range(count):
-            top[t] = work.scores[0, t] if n_outputs > 1 else max(work.scores[0, t], 0.0)
-            sums[t] = 0.0
-        for k in range(1, n_outputs):
-            for t in range(count):
-                top[t] = max(top[t], work.scores[k, t])
-        for k in range(n_outputs):
-            for t in range(count):
-                work.slopes[k, t] = exp(work.scores[k, t] - top[t])
-                sums[t] += work.slopes[k, t]
-        if n_outputs == 1:
-            for t in range(count):
-                first = exp(-top[t])
-                sums[t] += first
-                out[t, 0] = first / sums[t]
-        for k in range(n_outputs):
-            for t in range(count):
-                out[t, k + (n_outputs == 1)] = work.slopes[k, t] / sums[t]
+from fastgd.kernels.layouts import Block, entries
+from fastgd.kernels.simd import Lines, add_dots, add_products, prefetch, row_at
 
 
 @kernel
@@ -46,18 +21,14 @@ def score_rows(
     link: Any,
     out: Any,
 ) -> float:
-    """out[p] = the scores of row order[p], through `link` if there is one. Returns their sum."""
+    """out[p] = the scores of row order[p], through `link`. Returns their sum."""
     score_sum = 0.0
     for first in range(start, stop, work.size):
         block = Block(order, first, min(work.size, stop - first), work.ahead)
         score_block(X, block, parameters, work.scores)
         for k in range(len(work.scores)):
             score_sum += total(work.scores[k], block.count)
-            if link is None:
-                for t in range(block.count):
-                    out[first + t, k] = work.scores[k, t]
-        if link is not None:
-            link.write(work, block.count, out[first:])
+        link.write(work, block.count, out[first:])
     return score_sum
 
 
@@ -90,10 +61,62 @@ def add_gram(X: Any, rows: Any, centre: Any, factors: Any, extra: Any, tile: Any
 
 
 @kernel
+def add_moments(
+    table: Any, start: int, stop: int, centre: Any, factors: Any, tile: Any, out: Any
+) -> None:
+    """As `add_gram`, for a run of dense rows with y - centre[-1] as the extra column.
+
+    The tile holds columns, so vectors run down them and none is wasted on padding.
+    """
+    ones, size = len(centre) - 1, tile.shape[1]
+    for first in range(start, stop, size):
+        count, y = min(size, stop - first), table.y[first:]
+        table.X.copy_columns(Block(None, first, count, size), centre, tile)
+        for t in range(count):
+            tile[ones, t], tile[ones + 1, t] = 1.0, y[t] - centre[ones]
+        if len(table.weights):
+            weights = table.weights[first:]
+            for t in range(count):
+                factors[t] = np.sqrt(weights[t])
+            for j in range(ones + 2):
+                for t in range(count):
+                    tile[j, t] *= factors[t]
+        for j in range(ones + 2):
+            n_lines = (j + 8) & -8 if j & 7 >= 4 else j + 1  # a whole group beats five single lines
+            add_dots(Lines(tile, None, 0, n_lines, 0, count, 0, 0), tile[j], out[j], None, None)
+
+
+@kernel
+def transpose_rows(X: Any, start: int, zeros: Any, ones: Any, out: Any) -> None:
+    """out[t] = row start + t."""
+    X.copy_rows(Block(None, start, len(out), 0), zeros, ones, out)
+
+
+@kernel
 def count_entries(X: Any, start: int, stop: int, out: Any) -> None:
     """Add to each column the entries that sparse rows start to stop store in it."""
     for p in range(X.indptr[start], X.indptr[stop]):
-        out[X.indices[p]] += 1.0
+        out[X.indices[p]] += 1
+
+
+@kernel
+def deal_entries(X: Any, start: int, stop: int, cursors: Any, data: Any, indices: Any) -> None:
+    """Transpose sparse rows start to stop. `cursors[j]` is where column j's next entry goes."""
+    for row in range(start, stop):
+        first, last = entries(X, Block(None, row, 1, 0), 0)
+        for p in range(first, last):
+            coming = cursors[row_at(X.indices, min(np.int64(p) + 16, np.int64(last) - 1))]
+            prefetch(data, coming)
+            prefetch(indices, coming)
+            place = np.uint64(cursors[X.indices[p]])
+            data[place], indices[place] = X.data[p], row
+            cursors[X.indices[p]] += 1
+
+
+@kernel
+def add_rows(X: Any, start: int, factors: Any, out: Any) -> None:
+    """out[output k] += the sum over t of factors[k, t] * row start + t."""
+    X.accumulate(Block(None, start, factors.shape[1], 0), factors, out)
 
 
 @kernel

@@ -1,8 +1,8 @@
 """Explicit vector code for the two things done to dense data: dot products and weighted sums.
 
 LLVM's own vectoriser ends every row with a scalar tail, which is most of a narrow row. Here the
-tail is one masked load, eight lines share each load of the other operand, and float32 is widened
-in registers. The vectors are generic LLVM, which is lowered to whatever the CPU has.
+tail is one masked load, eight lines share each load of the other operand, and float32 and integers
+are widened in registers. The vectors are generic LLVM, which is lowered to whatever the CPU has.
 
 Matrix lines are never read past their end. Other vectors must be padded to a multiple of `PAD`.
 """
@@ -153,13 +153,16 @@ class _Emitter:
 
     def load(self, pointer: Any, j: Any, mask: Any = None) -> Any:
         address = self._vector_at(pointer, j)
-        kind, narrow = address.type.pointee, pointer.type.pointee != _DOUBLE
+        kind, entry = address.type.pointee, pointer.type.pointee
         if mask is None:
             value = self.b.load(address, align=1)
         else:
-            name = f"llvm.masked.load.v{self.lanes}f{32 if narrow else 64}.p0"
+            name = f"llvm.masked.load.v{self.lanes}{entry.intrinsic_name}.p0"
             value = _call(self.b, name, kind, [address, _INT32(1), mask, kind(None)])
-        return self.b.fpext(value, self.zeros.type) if narrow else value
+        if isinstance(entry, ir.IntType):  # only the matrix can hold integers
+            signed = self.kinds[0].types[0].dtype.signed
+            return (self.b.sitofp if signed else self.b.uitofp)(value, self.zeros.type)
+        return value if entry == _DOUBLE else self.b.fpext(value, self.zeros.type)
 
     def add_to(self, pointer: Any, j: Any, value: Any) -> None:
         self.store(pointer, j, self.b.fadd(self.load(pointer, j), value))
@@ -374,6 +377,17 @@ def prefetch(typing_context: Any, array: Any, position: Any) -> Any:
         _prefetch(b, b.gep(data, [args[1]]))
 
     return types.void(array, types.int64), generate
+
+
+@intrinsic
+def value_at(typing_context: Any, array: Any, position: Any) -> Any:
+    """The number `position` entries from the start of `array`, which may be in another array."""
+
+    def generate(context: Any, b: Any, signature: Any, args: Any) -> Any:
+        data = context.make_array(array)(context, b, args[0]).data
+        return context.cast(b, b.load(b.gep(data, [args[1]])), array.dtype, types.float64)
+
+    return types.float64(array, types.int64), generate
 
 
 @intrinsic

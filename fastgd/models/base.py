@@ -2,6 +2,8 @@
 
 import contextlib
 import copy
+import functools
+import inspect
 import warnings
 from collections.abc import Callable, Iterator
 from dataclasses import replace
@@ -12,9 +14,10 @@ from sklearn.base import BaseEstimator
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils.validation import check_is_fitted
 
+from fastgd.data import csc
 from fastgd.data.dataset import Dataset
-from fastgd.data.mapped import MappedDataset, MappedMatrix, is_large_map
-from fastgd.data.matrix import Matrix
+from fastgd.data.mapped import MappedDataset, is_large_map
+from fastgd.data.scores import predict_rows
 from fastgd.data.threads import Threads, serial_blas
 from fastgd.models.complaints import complaint_about
 from fastgd.models.inputs import (
@@ -26,7 +29,7 @@ from fastgd.models.inputs import (
 )
 from fastgd.models.settings import check_settings
 from fastgd.solvers.driver import Outcome, Stopping
-from fastgd.solvers.objective import NonFiniteStart, Objective
+from fastgd.solvers.objective import NonFiniteStart, Objective, VanishingValues
 from fastgd.solvers.strategy import solve, solve_chunk
 
 MAX_COEFFICIENTS = 1 << 28
@@ -58,6 +61,23 @@ def _naming_the_cause(data: Dataset) -> Iterator[None]:
             "The loss or its derivatives overflow where the fit starts: X, y or the initial "
             "coefficients hold values that are too large (the limit is about 1e150)."
         ) from None
+    except VanishingValues:
+        raise ValueError(
+            "A column of X, or y, holds only values so small that their squares are zero in "
+            "floating point (the limit is about 1e-140 for a column times y). Change their units."
+        ) from None
+
+
+def as_dataset(X: Any, y: np.ndarray, weights: Any, n_outputs: int, threads: Threads) -> Dataset:
+    """From checked inputs, with the weights divided by their mean."""
+    X = csc.to_csr(X, threads) if getattr(X, "format", None) == "csc" else X
+    weights = None if weights is None else weights / weights.mean()
+    return (MappedDataset if is_large_map(X) else Dataset)(X, y, weights, n_outputs, threads)
+
+
+@functools.cache
+def _parameter_names(model_type: Any) -> list[str]:
+    return sorted(inspect.signature(model_type).parameters)
 
 
 class LinearModel(BaseEstimator):
@@ -107,6 +127,12 @@ class LinearModel(BaseEstimator):
     def _keep(self, arguments: dict[str, Any]) -> None:
         """Store a constructor's arguments. scikit-learn needs each signature written in full."""
         self.__dict__.update({name: value for name, value in arguments.items() if name != "self"})
+
+    def get_params(self, deep: bool = True) -> dict[str, Any]:
+        # scikit-learn reads the signature on every call, and `clone` makes three.
+        if type(self).__module__ != "fastgd":
+            return super().get_params(deep)
+        return {name: getattr(self, name) for name in _parameter_names(type(self))}
 
     def fit(
         self,
@@ -230,10 +256,7 @@ class LinearModel(BaseEstimator):
         y, weights = check_vector(self, y, n_rows), check_weights(sample_weight, n_rows)
         y, weights, loss, n_outputs = self._encode(y, weights, declared)
         total_weight = float(n_rows if weights is None else weights.sum())
-        if weights is not None:
-            weights = weights / (total_weight / n_rows)
-        kind = MappedDataset if is_large_map(X) else Dataset
-        return kind(X, y, weights, n_outputs, threads), loss, total_weight
+        return as_dataset(X, y, weights, n_outputs, threads), loss, total_weight
 
     def _objective(self, data: Dataset, loss: Any, total_weight: float) -> Objective:
         if data.n_columns * data.n_outputs > MAX_COEFFICIENTS:
@@ -288,27 +311,28 @@ class LinearModel(BaseEstimator):
             X = check_features(self, X, reset=False)
             require_finite(X, "X_val")
             y = self._encode_held_out(check_vector(self, y, X.shape[0], "y_val"))
-            data = (MappedDataset if is_large_map(X) else Dataset)(
-                X, y, None, objective.shape[1], threads
-            )
+            data = as_dataset(X, y, None, objective.shape[1], threads)
         return lambda theta: data.evaluate(objective.loss, theta).loss
 
     def _call_back(self, number: int, loss: float, theta: np.ndarray) -> bool:
         return bool(self.callback(Epoch(number, loss, *self._split(theta))))
 
-    def _scores(self, X: Any, as_probabilities: bool = False) -> np.ndarray:
-        """The raw scores as `[row, output]`, or their softmax as `[row, class]`."""
+    def _check_for_prediction(self, X: Any) -> tuple[Any, np.ndarray]:
+        """X, checked, and the coefficients as `[column, output]`."""
         if not hasattr(self, "coef_"):
             check_is_fitted(self)
-        X = check_features(self, X, reset=False)
-        coef = np.atleast_2d(self.coef_)
-        if coef.shape[1] != X.shape[1]:
-            raise ValueError(f"coef_ has {coef.shape[1]} columns, but X has {X.shape[1]}.")
-        matrix = (MappedMatrix if is_large_map(X) else Matrix)(X, len(coef))
-        scores, all_finite = matrix.scores(coef.T, self.intercept_, self.n_jobs, as_probabilities)
+        X, coef = check_features(self, X, reset=False), np.atleast_2d(self.coef_).T
+        if len(coef) != X.shape[1]:
+            raise ValueError(f"coef_ has {len(coef)} columns, but X has {X.shape[1]}.")
+        return X, coef
+
+    def _predict(self, X: Any, link: Any) -> np.ndarray:
+        X, coef = self._check_for_prediction(X)
+        with Threads(self.n_jobs) as threads:
+            out, all_finite = predict_rows(X, coef, self.intercept_, link, threads)
         if not all_finite:  # any NaN or infinity in a row reaches its score
             require_finite(X, "X")
-        return scores
+        return out
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()

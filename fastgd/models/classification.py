@@ -7,9 +7,11 @@ import numpy as np
 from scipy import special
 from sklearn.base import ClassifierMixin
 
+from fastgd.data.scores import Probabilities, Scores, Winner
 from fastgd.models.base import Epoch, LinearModel
 from fastgd.models.custom import check_loss
 from fastgd.models.docstrings import documented
+from fastgd.models.inputs import check_weights
 from fastgd.models.labels import codes_for, distinct_labels, encode_labels, weigh_classes
 from fastgd.models.lazy import lazy_on_dask, scored_in_place_on_dask
 from fastgd.parts import losses
@@ -18,8 +20,6 @@ from fastgd.parts.multiclass import OneVsRest, Softmax
 
 class Classifier(ClassifierMixin, LinearModel):
     class_weight: Any
-
-    score = scored_in_place_on_dask(ClassifierMixin.score)
 
     def __init__(
         self,
@@ -47,22 +47,88 @@ class Classifier(ClassifierMixin, LinearModel):
 
     @lazy_on_dask
     def decision_function(self, X: Any) -> np.ndarray:
-        """The raw scores: one per row for two classes, else one per row and class."""
-        scores = self._scores(X)
+        """The raw scores.
+
+        Parameters
+        ----------
+        X : array, data frame or sparse matrix of shape (n_samples, n_features)
+            With the columns of the fit. A Dask X gives a lazy Dask array.
+
+        Returns
+        -------
+        ndarray of shape (n_samples,) or (n_samples, n_classes)
+            With two classes, a positive score means `classes_[1]`.
+        """
+        scores = self._predict(X, Scores())
         return scores[:, 0] if scores.shape[1] == 1 else scores
 
     @lazy_on_dask
     def predict(self, X: Any) -> np.ndarray:
-        """The class with the highest score, for each row of X."""
-        scores = self.decision_function(X)
-        return self.classes_.take(scores > 0 if scores.ndim == 1 else scores.argmax(axis=1))
+        """The class with the highest score.
+
+        Parameters
+        ----------
+        X : array, data frame or sparse matrix of shape (n_samples, n_features)
+            With the columns of the fit. A Dask X gives a lazy Dask array.
+
+        Returns
+        -------
+        ndarray of shape (n_samples,)
+            Labels from `classes_`.
+        """
+        codes, classes = self._predict(X, Winner()), self.classes_
+        numbered = classes.dtype == codes.dtype and (classes == np.arange(len(classes))).all()
+        return codes if numbered else classes.take(codes)
+
+    @scored_in_place_on_dask
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """Accuracy.
+
+        Parameters
+        ----------
+        X : array, data frame or sparse matrix of shape (n_samples, n_features)
+            With the columns of the fit.
+        y : array-like of shape (n_samples,)
+            The true values.
+        sample_weight : array-like of shape (n_samples,), optional
+            The rows' weights.
+
+        Returns
+        -------
+        float
+            The weighted share of rows that `predict` gets right.
+        """
+        predicted, labels = self.predict(X), np.asarray(y)
+        kinds = {predicted.dtype.kind, labels.dtype.kind}
+        if labels.shape != predicted.shape or not (kinds <= set("biu") or kinds == {"U"}):
+            from sklearn.metrics import accuracy_score  # its checks outlast a prediction
+
+            return accuracy_score(y, predicted, sample_weight=sample_weight)
+        hits, weights = predicted == labels, check_weights(sample_weight, len(labels))
+        return float(
+            np.count_nonzero(hits) / len(hits) if weights is None else np.average(hits, 0, weights)
+        )
 
     def partial_fit(self, X: Any, y: Any, classes: Any = None, sample_weight: Any = None) -> Self:
         """Learn from one more chunk of a stream. A rejected chunk leaves the model as it was.
 
         With an explicit rate this is one epoch over the chunk. With "auto" the model moves to
         the optimum over all rows seen, as far as a summary of the earlier ones allows.
-        The first call needs `classes`: every label that the stream will have.
+
+        Parameters
+        ----------
+        X : array, data frame or sparse matrix of shape (n_samples, n_features)
+            The chunk, in memory. It may be a single row.
+        y : array-like of shape (n_samples,)
+            Its targets.
+        classes : array-like of shape (n_classes,), optional
+            Every label that the stream will have. Only the first call needs it.
+        sample_weight : array-like of shape (n_samples,), optional
+            The rows' weights.
+
+        Returns
+        -------
+        self
         """
         known: Any = getattr(self, "classes_", None)
         if classes is None and known is None:
@@ -131,13 +197,35 @@ class LogisticRegression(Classifier):
 
     @lazy_on_dask
     def predict_proba(self, X: Any) -> np.ndarray:
-        """The probability of each class, in the order of `classes_`, for each row of X."""
-        return self._scores(X, as_probabilities=True)
+        """The probability of each class.
+
+        Parameters
+        ----------
+        X : array, data frame or sparse matrix of shape (n_samples, n_features)
+            With the columns of the fit. A Dask X gives a lazy Dask array.
+
+        Returns
+        -------
+        ndarray of shape (n_samples, n_classes)
+            In the order of `classes_`.
+        """
+        return self._predict(X, Probabilities())
 
     @lazy_on_dask
     def predict_log_proba(self, X: Any) -> np.ndarray:
-        """The logarithm of `predict_proba`, finite even where that rounds to zero."""
-        scores = self._scores(X)
+        """The logarithm of `predict_proba`, finite even where that rounds to zero.
+
+        Parameters
+        ----------
+        X : array, data frame or sparse matrix of shape (n_samples, n_features)
+            With the columns of the fit. A Dask X gives a lazy Dask array.
+
+        Returns
+        -------
+        ndarray of shape (n_samples, n_classes)
+            In the order of `classes_`.
+        """
+        scores = self._predict(X, Scores())
         if scores.shape[1] == 1:
             return special.log_expit(scores * [-1.0, 1.0])
         return special.log_softmax(scores, axis=1)

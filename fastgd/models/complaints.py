@@ -22,6 +22,7 @@ def complaint_about(outcome: Outcome, objective: Objective, tol: Any) -> str | N
     if outcome.reason == "stalled":
         return (
             f"The fit stopped making progress before its gap was within tol={tol:g}. Columns may "
-            "be collinear to within rounding error; a larger alpha or tol helps."
+            "be collinear to within rounding error, where a larger alpha or tol helps, or a row "
+            "may hold huge values, such as a missing-value code."
         )
     return f"The gap was not within tol={tol:g} after {len(outcome.curve)} epochs. Raise max_iter."

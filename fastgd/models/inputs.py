@@ -1,60 +1,95 @@
 """Checks on the user's data. The compiled loops check nothing, so these have to come first."""
 
+import operator
 from typing import Any
 
 import numpy as np
 from scipy import sparse
 from sklearn.utils.validation import check_array, column_or_1d, validate_data
 
+from fastgd.data.columns import SplitColumns
 from fastgd.data.mapped import is_large_map
-from fastgd.data.matrix import FLOATS
+from fastgd.data.matrix import FLOATS, is_readable
+from fastgd.models.tables import frame_values, is_frame
+
+_WORTH_COMPILING = 1 << 20  # entries from which integers get loops of their own
 
 
 def is_dask(X: Any) -> bool:
-    return hasattr(X, "__dask_graph__")
+    return hasattr(type(X), "__dask_graph__")
 
 
 def check_features(model: Any, X: Any, *, reset: bool) -> Any:
-    """X as `as_matrix` gives it, with its columns recorded in or checked against the model."""
-    if _is_plain(X) and not hasattr(model, "feature_names_in_"):
-        if reset:
-            model.n_features_in_ = X.shape[1]
-        if X.shape[1] == model.n_features_in_:
-            return as_matrix(X)
-    matrix = as_matrix(X, model)
-    validate_data(model, X if hasattr(X, "columns") else matrix, reset=reset, skip_check_array=True)
+    """X as `as_matrix` gives it or as CSC, its columns recorded in or checked against the model."""
+    matrix = _checked(X, model)
+    # scikit-learn's checks cost many times a small prediction, so the usual cases skip them.
+    names = list(X.columns) if hasattr(X, "columns") else None
+    known = getattr(model, "feature_names_in_", None)
+    if reset and known is None and (names is None or _are_plain_names(names)):
+        model.n_features_in_ = matrix.shape[1]
+        if names is not None:
+            model.feature_names_in_ = np.array(names, dtype=object)
+    elif (
+        reset
+        or matrix.shape[1] != model.n_features_in_
+        or names != (None if known is None else known.tolist())
+    ):
+        validate_data(model, matrix if names is None else X, reset=reset, skip_check_array=True)
     return matrix
 
 
-def _is_plain(X: Any) -> bool:
-    """scikit-learn's checks cost many times a small prediction, and these inputs need none."""
+def _are_plain_names(names: list[Any]) -> bool:
+    return set(map(type, names)) == {str} and len(set(names)) == len(names)
+
+
+def as_matrix(X: Any) -> Any:
+    """An array in one block, `SplitColumns`, CSR or a large map. The first pass checks values."""
+    X = _checked(X, None)
+    return X.tocsr() if sparse.issparse(X) else X
+
+
+def _checked(X: Any, model: Any) -> Any:
     if sparse.issparse(X):
-        return X.format == "csr" and X.ndim == 2 and min(X.shape) > 0 and X.dtype in FLOATS
-    return type(X) is np.ndarray and X.ndim == 2 and X.size > 0 and X.dtype in FLOATS
-
-
-def as_matrix(X: Any, model: Any = None) -> Any:
-    """A float array in one block, CSR, or a large map. The first pass checks its values."""
+        return _checked_sparse(X, model)
     if is_large_map(X):
         return np.asarray(X)
-    if sparse.issparse(X):
-        _check_structure(X)
-    elif np.ma.is_masked(X):
+    if is_frame(X) and (values := frame_values(X)) is not None:
+        if isinstance(values, SplitColumns):
+            return values
+        X = values
+    if not (type(X) is np.ndarray and X.ndim == 2 and X.size and X.dtype.kind in "biuf"):
+        X = _converted(X, model)
+        if sparse.issparse(X):  # from a frame of sparse columns
+            return X
+    if X.dtype in FLOATS or X.size >= _WORTH_COMPILING:
+        X = X.view(np.uint8) if X.dtype == bool else X
+        if is_readable(X):
+            return X
+    return X.astype(X.dtype if X.dtype in FLOATS else np.float64, order="K")
+
+
+def _converted(X: Any, model: Any) -> Any:
+    if np.ma.is_masked(X):
         raise ValueError("Input X contains masked (missing) values.")
-    elif hasattr(X, "select_dtypes") and (
+    if hasattr(X, "select_dtypes") and (
         dated := list(X.select_dtypes(["datetime", "datetimetz", "timedelta"]))
     ):
         raise ValueError(f"The columns {dated} of X hold dates or times. Convert them to numbers.")
-    if not _is_plain(X):
-        X = check_array(
-            X, "csr", dtype=FLOATS, ensure_all_finite=False, estimator=model, input_name="X"
-        )
-    if sparse.issparse(X):
-        parts = (X.data, X.indices, X.indptr)
-        return (
-            X if all(part.flags.c_contiguous and part.flags.aligned for part in parts) else X.copy()
-        )
-    return X if X.flags.forc and X.flags.aligned else X.copy(order="K")
+    return check_array(
+        X, "csr", dtype=FLOATS, ensure_all_finite=False, estimator=model, input_name="X"
+    )
+
+
+def _checked_sparse(X: Any, model: Any) -> Any:
+    _check_structure(X)
+    if not (X.format in ("csr", "csc") and X.ndim == 2 and min(X.shape) and X.dtype.kind in "biuf"):
+        X = _converted(X, model)
+    given = X.data, X.indices, X.indptr
+    data = X.data if X.dtype in FLOATS else X.data.astype(np.float64)
+    parts = [
+        p if p.flags.c_contiguous and p.flags.aligned else p.copy() for p in (data, *given[1:])
+    ]
+    return X if all(map(operator.is_, parts, given)) else type(X)(tuple(parts), X.shape)
 
 
 def _check_structure(X: Any) -> None:
@@ -97,7 +132,8 @@ def _check_range(indices: np.ndarray, size: int) -> None:
 
 
 def require_finite(values: Any, name: str) -> None:
-    """Name the first NaN or infinity in a vector, array or CSR matrix."""
+    """Name the first NaN or infinity in a vector, array or sparse matrix."""
+    values = values.tocsr() if sparse.issparse(values) else values
     flat = values.data[: values.nnz] if sparse.issparse(values) else values
     size = max((1 << 20) // max(flat[:1].size, 1), 1)
     for start in range(0, len(flat), size):
@@ -122,6 +158,8 @@ def check_vector(model: Any, y: Any, n_rows: int, name: str = "y") -> np.ndarray
         raise ValueError(
             f"{type(model).__name__} requires y to be passed, but the target y is None."
         )
+    if type(y).__name__ == "Series" and (values := np.asarray(y)).dtype.kind in "biuf":
+        y = values
     if not (type(y) is np.ndarray and y.ndim == 1 and y.dtype.kind != "c"):
         y = column_or_1d(y, warn=True)
     if len(y) != n_rows:
@@ -148,13 +186,10 @@ def check_weights(sample_weight: Any, n_rows: int, may_be_zero: bool = False) ->
         return None
     if np.isscalar(sample_weight):
         sample_weight = np.full(n_rows, sample_weight)
-    weights = check_array(
-        sample_weight,
-        ensure_2d=False,
-        dtype=np.float64,
-        ensure_all_finite=False,
-        input_name="sample_weight",
-    )
+    weights = sample_weight
+    if not (type(weights) is np.ndarray and weights.dtype == np.float64):
+        options = {"ensure_2d": False, "ensure_all_finite": False, "input_name": "sample_weight"}
+        weights = check_array(weights, dtype=np.float64, **options)
     if weights.shape != (n_rows,):
         raise ValueError(f"sample_weight must have shape ({n_rows},); got {weights.shape}.")
     require_finite(weights, "sample_weight")

@@ -14,7 +14,7 @@ MAX_CLASSES = 10_000
 def encode_labels(y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The sorted classes and each row's code: -1 or +1 for two classes, else the class's index."""
     if y.dtype.kind in "biuf":
-        # Two numeric classes are found in a few vector passes. A sort would outlast the fit.
+        # Numeric classes are usually found in a few passes. A sort would outlast the fit.
         low, high = y.min(), y.max()
         if not np.isfinite([low, high]).all():
             require_finite(y, "y")
@@ -22,6 +22,10 @@ def encode_labels(y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         whole = y.dtype.kind != "f" or (low.is_integer() and high.is_integer())
         if whole and np.count_nonzero(positive) + np.count_nonzero(y == low) == len(y):
             return np.array([low, high], y.dtype), _signs(positive)
+        if y.dtype.kind == "i" and low >= 0 and low < high < 500:
+            present = np.bincount(y) > 0
+            codes = (np.cumsum(present, dtype=np.int16) - 1).take(y)
+            return np.flatnonzero(present).astype(y.dtype), codes
     classes = distinct_labels(y)
     if len(classes) < 2:
         raise ValueError(f"y has only one class, {classes[0]!r}; a classifier needs at least two.")
@@ -39,7 +43,8 @@ def distinct_labels(y: np.ndarray) -> np.ndarray:
             f"y has {len(classes):,} classes in {len(y):,} rows. The limit is {MAX_CLASSES:,} "
             "classes and, from 1,000 rows, 9 classes per 10 rows. Is y an ID or a quantity?"
         )
-    check_classification_targets(np.repeat(classes, 3))
+    if y.dtype.kind not in "biuU":
+        check_classification_targets(np.repeat(classes, 3))
     return classes
 
 

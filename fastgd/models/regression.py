@@ -6,9 +6,11 @@ from typing import Any, Self
 import numpy as np
 from sklearn.base import RegressorMixin
 
+from fastgd.data.scores import Scores
 from fastgd.models.base import Epoch, LinearModel
 from fastgd.models.custom import check_loss
 from fastgd.models.docstrings import documented
+from fastgd.models.explained import share_explained
 from fastgd.models.inputs import as_floats
 from fastgd.models.lazy import lazy_on_dask, scored_in_place_on_dask
 from fastgd.models.settings import require_number
@@ -16,18 +18,67 @@ from fastgd.parts import losses
 
 
 class Regressor(RegressorMixin, LinearModel):
-    score = scored_in_place_on_dask(RegressorMixin.score)
-
     @lazy_on_dask
     def predict(self, X: Any) -> np.ndarray:
-        """The predicted target for each row of X."""
-        return self._scores(X)[:, 0]
+        """The predicted targets.
+
+        Parameters
+        ----------
+        X : array, data frame or sparse matrix of shape (n_samples, n_features)
+            With the columns of the fit. A Dask X gives a lazy Dask array.
+
+        Returns
+        -------
+        ndarray of shape (n_samples,)
+            In y's units.
+        """
+        return self._from_scores(self._predict(X, Scores())[:, 0])
+
+    @scored_in_place_on_dask
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """R² or, with a log link, D²: the share of the deviance that is explained.
+
+        Parameters
+        ----------
+        X : array, data frame or sparse matrix of shape (n_samples, n_features)
+            With the columns of the fit.
+        y : array-like of shape (n_samples,)
+            The true values.
+        sample_weight : array-like of shape (n_samples,), optional
+            The rows' weights.
+
+        Returns
+        -------
+        float
+            1 for exact predictions, and 0 for those no better than y's mean.
+        """
+        return share_explained(self, X, y, sample_weight)
+
+    def _from_scores(self, scores: np.ndarray) -> np.ndarray:
+        return scores
+
+    def _deviance(self) -> Any:
+        """The loss that `score` measures."""
+        return losses.Squared()
 
     def partial_fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Learn from one more chunk of a stream. A rejected chunk leaves the model as it was.
 
         With an explicit rate this is one epoch over the chunk. With "auto" the model moves to
         the optimum over all rows seen, as far as a summary of the earlier ones allows.
+
+        Parameters
+        ----------
+        X : array, data frame or sparse matrix of shape (n_samples, n_features)
+            The chunk, in memory. It may be a single row.
+        y : array-like of shape (n_samples,)
+            Its targets.
+        sample_weight : array-like of shape (n_samples,), optional
+            The rows' weights.
+
+        Returns
+        -------
+        self
         """
         return self._partial_fit(X, y, sample_weight, ())
 
@@ -103,18 +154,11 @@ class HuberRegression(Regressor):
 class LogLinkRegressor(Regressor):
     power: float
 
-    @lazy_on_dask
-    def predict(self, X: Any) -> np.ndarray:
-        """The predicted mean for each row of X."""
-        scores = super().predict(X)
+    def _from_scores(self, scores: np.ndarray) -> np.ndarray:
         return np.exp(scores, out=scores)
 
-    @scored_in_place_on_dask
-    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
-        """D², the share of the deviance that the model explains."""
-        from sklearn.metrics import d2_tweedie_score  # a noticeable share of start-up
-
-        return d2_tweedie_score(y, self.predict(X), sample_weight=sample_weight, power=self.power)
+    def _deviance(self) -> Any:
+        return self._loss()
 
     def _loss(self) -> Any:
         require_number("power", self.power, 1, 2)

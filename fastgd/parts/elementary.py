@@ -100,17 +100,35 @@ def log1p_of_fraction(x: Any) -> Any:
 
 @compiled_as(lambda x: _exp(x))
 def exp(x: Any) -> Any:
-    """e to the power x, in a form that vectorises inside a loss."""
+    """e to the power x, in a form that vectorises inside a loss.
+
+    Parameters
+    ----------
+    x : float
+        From Python, an array too.
+    """
     return np.exp(x)
 
 
 @compiled_as(lambda x: _log_of_sum(x, 0.0))
 def log(x: Any) -> Any:
-    """The natural logarithm, in a form that vectorises inside a loss."""
+    """The natural logarithm, in a form that vectorises inside a loss.
+
+    Parameters
+    ----------
+    x : float
+        From Python, an array too.
+    """
     return np.log(x)
 
 
 @compiled_as(lambda x: _log_of_sum(1.0 + x, x - ((1.0 + x) - 1.0)))
 def log1p(x: Any) -> Any:
-    """log(1 + x), accurate for small x, in a form that vectorises inside a loss."""
+    """log(1 + x), accurate for small x, in a form that vectorises inside a loss.
+
+    Parameters
+    ----------
+    x : float
+        From Python, an array too.
+    """
     return np.log1p(x)

@@ -64,7 +64,13 @@ class Squared(NamedTuple):
 @part
 @having(rough_curvature=True)
 class Huber(NamedTuple):
-    """r² / 2 for a residual r within `delta`, and linear beyond."""
+    """r² / 2 for a residual r within `delta`, and linear beyond.
+
+    Parameters
+    ----------
+    delta : float, default=1.35
+        Where the loss turns linear, in y's units.
+    """
 
     delta: float = 1.35
 
@@ -164,7 +170,13 @@ class Gamma(NamedTuple):
 @part
 @having(smooth=True)
 class Tweedie(NamedTuple):
-    """Half the Tweedie deviance of the mean exp(z), for a power strictly between 1 and 2."""
+    """Half the Tweedie deviance of the mean exp(z), for a power strictly between 1 and 2.
+
+    Parameters
+    ----------
+    power : float, default=1.5
+        The variance grows as the mean to this power.
+    """
 
     power: float = 1.5
 

@@ -54,6 +54,16 @@ class Preconditioner:
         self.objective = objective
         self.shift = np.zeros(objective.data.n_columns)  # subtracted before anything is squared
 
+    @property
+    def judges_gap(self) -> bool:
+        """Past a kink, rows lose their curvature at once, and a step can find much more to gain."""
+        return self.faithful and self.objective.is_smooth
+
+    @property
+    def whole_cost(self) -> float:
+        """That of the builds which a fit usually needs."""
+        return self.cost * (1 if self.objective.is_quadratic else 2)
+
     def survey(self, active: bool, curvature: Any = None) -> Any:
         raise NotImplementedError
 
@@ -77,9 +87,7 @@ class Preconditioner:
 
     def solve(self, gradient: np.ndarray) -> np.ndarray:
         step = self.uncentre(self._solve_centred(self.centred(gradient)))
-        if self.objective.is_softmax:  # a shift of all classes changes only the penalty
-            step -= (step @ np.full(step.shape[1], 1 / step.shape[1]))[:, None]
-        return step
+        return self.objective.without_class_shift(step)
 
     def may_hide_a_gap(self, step: np.ndarray, fresh: bool) -> bool:
         """Whether a column's curvature may be about to vanish, and uncover more to gain.
@@ -131,6 +139,6 @@ class Diagonal(Preconditioner):
         if objective.l2 and not objective.l1 and data.n_rows < data.matrix.row_entries:
             # Equal scales keep every step in the span of the rows. Outside it only the penalty
             # curves F, and a step there takes very long to undo.
-            variance = np.maximum(variance, np.quantile(variance, 0.9))
+            variance = np.maximum(variance, 2 * np.quantile(variance, 0.9))
         self.diagonal = np.vstack([variance + objective.l2, total])
         self.diagonal[self.diagonal <= TINY] = 1.0

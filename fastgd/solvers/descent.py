@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Iterator
-from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -78,21 +77,3 @@ class Descent(Tracker):
                 return best
             length *= shrink
         return best
-
-
-class Referee:
-    """A gap test for methods that cannot trust their own: descend a copy, once, to find F*."""
-
-    def __init__(self, objective: Objective, tol: float) -> None:
-        self.objective, self.tol = objective, tol
-        self._highest_allowed: float | None = None
-
-    def passes(self, theta: np.ndarray, value: float) -> bool:
-        if self._highest_allowed is None:
-            descent = Descent(self.objective, theta, self.tol / 10, self.objective.is_small)
-            verdict = next((step.verdict for step in islice(descent, 1000) if step.verdict), None)
-            slack = 0.9 * self.tol * descent.scale + rounding_floor(descent.point)
-            self._highest_allowed = (
-                descent.point.value + slack if verdict == "converged" else -math.inf
-            )
-        return value <= self._highest_allowed

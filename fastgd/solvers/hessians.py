@@ -1,17 +1,16 @@
-"""The preconditioners that hold a matrix, and the choice among all of them by the data's shape."""
+"""The preconditioner that holds a matrix over the columns."""
 
 import math
 from functools import partial
 from typing import Any
 
 import numpy as np
-from scipy import linalg, special
+from scipy import special
 
 from fastgd.data.dataset import gram_of
 from fastgd.data.surveys import EVERY_ROW, Picks, RowSurvey
 from fastgd.solvers.curvature import (
     TINY,
-    Diagonal,
     Preconditioner,
     factor_time,
     gram_time,
@@ -19,10 +18,10 @@ from fastgd.solvers.curvature import (
 )
 from fastgd.solvers.inverse import inverse_root
 from fastgd.solvers.objective import SMALL_PROBLEM, Objective, Point
+from fastgd.solvers.softmax import couple_classes, pinned
 
-MAX_HESSIAN_ENTRIES = 1 << 24
 _FAR = 0.3  # a change of score across which a loss's curvature is not constant
-_MAX_COUPLED = 600  # parameters up to which softmax gets its whole Hessian, not a block per class
+MAX_COUPLED = 600  # parameters up to which softmax gets its whole Hessian, not a block per class
 
 
 def _needs_no_picks(objective: Objective) -> bool:
@@ -61,7 +60,7 @@ class SampledHessian(Preconditioner):
     def __init__(self, objective: Objective) -> None:
         super().__init__(objective)
         data, (width, n_outputs) = objective.data, objective.shape
-        self.coupled = objective.is_softmax and width * n_outputs <= _MAX_COUPLED
+        self.coupled = objective.is_softmax and width * n_outputs <= MAX_COUPLED
         self.faithful = self.coupled or not objective.is_softmax
         side, n_blocks = (width * n_outputs, 1) if self.coupled else (width, n_outputs)
         self.size = _best_sample_size(objective, side, n_blocks)
@@ -227,20 +226,10 @@ class SampledHessian(Preconditioner):
         cross = objective.data.sum_blocks(
             products, picks.rows, self.shift, np.sqrt(weights), size, p
         )
-        blocks, classes = -cross.reshape(width, n_outputs, width, n_outputs), range(n_outputs)
-        # p (1 - p) as the sum of p q over the other classes, which does not cancel.
-        for k in classes:
-            blocks[:, k, :, k] = 0.0
-            blocks[:, k, :, k] = -blocks[:, k].sum(axis=2)
-        grams = [blocks[:, k, :, k] for k in classes]
-        self.matrix = self._penalised(blocks.reshape(size, size))
+        hessian, grams = couple_classes(cross, n_outputs)
+        self.matrix = self._penalised(hessian)
         if not objective.l1:
-            # No gradient points along a shift of all classes. Give that flat direction a curvature.
-            typical = self.matrix.diagonal().reshape(width, n_outputs).min(axis=1)
-            pinned = self.matrix + np.kron(
-                np.diag(typical), np.full((n_outputs,) * 2, 1 / n_outputs)
-            )
-            self.roots = [inverse_root(pinned, None, np.empty(0), 0.0)[0]]
+            self.roots = [inverse_root(pinned(self.matrix, n_outputs), None, np.empty(0), 0.0)[0]]
         return grams
 
     def _solve_centred(self, gradient: np.ndarray) -> np.ndarray:
@@ -259,92 +248,3 @@ def _of_least_norm(
     variance[-1] = 0.0
     spread = np.sqrt(variance)[:, None]
     return root - flat @ np.linalg.lstsq(spread * flat, spread * root, rcond=None)[0]
-
-
-class RowSpaceHessian(Preconditioner):
-    """The exact Hessian for fewer rows than columns, inverted through the rows' inner products."""
-
-    faithful = True
-
-    def __init__(self, objective: Objective) -> None:
-        super().__init__(objective)
-        n_rows, (width, n_outputs) = objective.data.n_rows, objective.shape
-        self.faithful = not objective.is_softmax
-        time = 6 * gram_time(width, n_rows) + 4 * factor_time(n_rows)
-        self.cost = n_outputs * time / pass_time(objective)
-        self._look_at_columns()
-
-    def survey(self, active: bool, curvature: Any = None) -> RowSurvey:
-        every_row = np.full(self.objective.data.n_outputs, EVERY_ROW)
-        return RowSurvey(active, self.shift, np.zeros_like(self.shift), every_row)
-
-    def learn(self, point: Point) -> None:
-        objective, data, picks = self.objective, self.objective.data, point.findings
-        rows = data.gather(picks.rows, self.shift)
-        weights = picks.curvatures / data.n_rows
-        total = np.maximum(weights.sum(axis=0), TINY)
-        offset = rows.T @ weights * (objective.fit_intercept / total)
-        self.centre, self.factors = self.shift[:, None] + offset, []
-        self.diagonal = np.vstack([np.empty_like(offset), total])
-        for k in range(data.n_outputs):
-            block = (rows - offset[:, k]) * np.sqrt(weights[:, k : k + 1])
-            variance = np.einsum("ij,ij->j", block, block)
-            self.diagonal[:-1, k] = variance + objective.l2
-            # The floor bounds the cancellation below, and leads to the answer of least norm.
-            ridge = np.maximum(objective.l2, (1e-13 if objective.l2 else 1e-8) * variance)
-            scale = 1 / np.sqrt(np.where(ridge > 0, ridge, np.inf))
-            block *= scale
-            self.factors.append((scale, *_low_rank_inverse(block)))
-        self.diagonal[self.diagonal <= TINY] = 1.0
-
-    def _solve_centred(self, gradient: np.ndarray) -> np.ndarray:
-        step = gradient / self.diagonal
-        for k, (scale, basis, kept) in enumerate(self.factors):
-            scaled = scale * gradient[:-1, k]
-            along = basis @ scaled
-            step[:-1, k] = scale * (scaled - ((1 - kept) * along) @ basis)
-        return step
-
-
-def _low_rank_inverse(block: np.ndarray) -> tuple[np.ndarray, Any]:
-    """V and c with (I + B'B)⁻¹ = I - V' (1 - c) V."""
-    if np.vdot(block, block) < 1e6:  # Woodbury's identity, which loses that many times eps
-        factor = np.linalg.cholesky(block @ block.T + np.eye(len(block)))
-        return linalg.solve_triangular(factor, block, lower=True, check_finite=False), 0.0
-    basis, values, _ = np.linalg.svd(block.T, full_matrices=False)
-    return basis.T, 1 / (1 + values**2)
-
-
-def _matrix_preconditioner(objective: Objective, whitening: bool) -> Preconditioner | None:
-    """The matrix preconditioner that suits the data's shape, if any fits in memory."""
-    n_rows, (width, n_outputs) = objective.data.n_rows, objective.shape
-    if objective.l1:
-        whole = n_outputs == 1 or (objective.is_softmax and width * n_outputs <= _MAX_COUPLED)
-        return SampledHessian(objective) if whole and width <= 2048 else None
-    fits = n_outputs * min(n_rows, width) * width <= MAX_HESSIAN_ENTRIES
-    if not fits:
-        return None
-    cheap = (
-        width <= 1024
-        if whitening
-        else width * n_outputs <= (_MAX_COUPLED if objective.is_softmax else 200)
-    )
-    if n_rows < width and not cheap:
-        return RowSpaceHessian(objective)
-    return SampledHessian(objective)
-
-
-def choose_preconditioners(
-    objective: Objective, whitening: bool
-) -> tuple[Preconditioner, Preconditioner | None]:
-    """One to start with, and a dearer one to switch to once it would have paid for itself.
-
-    Stochastic steps need a matrix over the columns for `whitening`, even when rows are few.
-    """
-    matrix = _matrix_preconditioner(objective, whitening)
-    if matrix is not None:
-        # Without a ridge, only a matrix can rule out a flat valley that hides a large gap.
-        needed = not objective.l2 and not objective.l1 and objective.shape[0] <= 2048
-        if matrix.cost <= 30 or objective.is_small or needed:
-            return matrix, None
-    return Diagonal(objective), matrix

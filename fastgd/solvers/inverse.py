@@ -26,6 +26,12 @@ def inverse_root(
     scale = 1 / np.sqrt(np.where(diagonal > 0, diagonal, np.inf))
     scaled = hessian * scale
     scaled *= scale[:, None]
+    factor, failed = lapack.dpotrf(scaled.T)
+    if not failed:  # the usual case, for which pivoting would take three times as long
+        root = lapack.dtrtri(factor, overwrite_c=True)[0]
+        if np.einsum("ij,ij->", root, root) < 0.1 / _RESOLVED:
+            root *= scale[:, None]
+            return root, np.empty((size, 0))
     factor, pivots, rank, _ = lapack.dpstrf(scaled.T, tol=_RESOLVED, overwrite_a=True)
     kept, doubtful = pivots[:rank] - 1, pivots[rank:] - 1
     root = np.zeros((size, rank))

@@ -11,10 +11,15 @@ from fastgd.data.dataset import Dataset
 from fastgd.parts.multiclass import OneVsRest, Softmax
 
 SMALL_PROBLEM = 100_000  # rows x columns
+_FAINTEST = 1e-140
 
 
 class NonFiniteStart(ArithmeticError):
     """F or its gradient is not finite where a fit starts. Any NaN or infinity in X does this."""
+
+
+class VanishingValues(ArithmeticError):
+    """The squares of a column, or of y, underflow."""
 
 
 class Point(NamedTuple):
@@ -55,6 +60,12 @@ class Objective:
     def is_softmax(self) -> bool:
         return isinstance(self.loss, Softmax)
 
+    def without_class_shift(self, theta: np.ndarray) -> np.ndarray:
+        """In place. Adding a number to every class's coefficient only raises an L2 penalty."""
+        if self.is_softmax and not self.l1:
+            theta -= (theta @ np.full(theta.shape[1], 1 / theta.shape[1]))[:, None]
+        return theta
+
     def penalty(self, coef: np.ndarray) -> float:
         ridge = 0.5 * self.l2 * float(np.vdot(coef, coef)) if self.l2 else 0.0
         return ridge + (self.l1 * float(np.abs(coef).sum()) if self.l1 else 0.0)
@@ -76,6 +87,17 @@ class Objective:
         if point.value == math.inf:
             raise NonFiniteStart
         return point
+
+    def require_visible(self, point: Point) -> None:
+        """A column whose squares underflow would pass for a constant one."""
+        if self._vanishes(point) and self._vanishes(self.at(self.constant_model)):
+            raise VanishingValues
+
+    def _vanishes(self, point: Point) -> bool:
+        slopes = np.abs(point.gradient[:-1])
+        if self.l1 or self.l2:  # which hold such a column at zero anyway
+            return bool(0 < slopes.max() < _FAINTEST and point.value < _FAINTEST)
+        return bool(((slopes > 0) & (slopes < _FAINTEST)).any())
 
     @cached_property
     def constant_model(self) -> np.ndarray:

@@ -15,9 +15,9 @@ import numpy as np
 
 from fastgd.kernels.reduced import Anchor
 from fastgd.kernels.stochastic import run_batches, run_samples
-from fastgd.solvers.descent import Referee
 from fastgd.solvers.driver import Step
 from fastgd.solvers.frames import DenseFrame, Piece, SparseFrame
+from fastgd.solvers.full_batch import Referee
 from fastgd.solvers.hessians import SampledHessian
 from fastgd.solvers.objective import Objective, Point
 from fastgd.solvers.textbook import Batching
@@ -57,14 +57,14 @@ class ReducedDescent(Tracker):
             value = loss / seen + self.objective.penalty(self.point.theta[:-1])
             yield Step(value, self.point.theta.copy, verdict)
 
-    def verdict(self) -> str | None:
-        verdict, objective = super().verdict(), self.objective
+    def _is_confirmed(self, allowed: float) -> bool:
+        objective = self.objective
         # Where a few rows hold all the curvature, slow steps look like convergence.
         doubtful = not objective.is_smooth or (objective.is_small and not objective.is_quadratic)
         doubtful = doubtful or (isinstance(self.model, SampledHessian) and not self.model.faithful)
-        if verdict == "converged" and doubtful and self.tol:
-            return verdict if self._referee.passes(self.point.theta, self.point.value) else None
-        return verdict
+        if not doubtful and super()._is_confirmed(allowed / 10):
+            return True
+        return bool(self.tol) and self._referee.passes(self.point.theta, self.point.value)
 
     @cached_property
     def _referee(self) -> Referee:
@@ -136,8 +136,7 @@ class ReducedDescent(Tracker):
     def _move_anchor(self, displacement: np.ndarray) -> bool:
         """Keep as much of a round as lowers F, and set the next round's flow by how it went."""
         old, survey = self.point, self.next_survey()
-        if self.objective.is_softmax and not self.objective.l1:
-            displacement -= displacement.mean(axis=1, keepdims=True)
+        self.objective.without_class_shift(displacement)
         for share in (1.0, 0.3, 0.05):
             new = self.objective.at(old.theta + share * displacement, survey)
             self.passes += 1

@@ -8,12 +8,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fastgd.errors import DivergenceError
-from fastgd.solvers.descent import Descent
 from fastgd.solvers.driver import Outcome, Step, Stopping, drive
+from fastgd.solvers.full_batch import FullBatch
 from fastgd.solvers.objective import Objective
+from fastgd.solvers.past import Past, widen
 from fastgd.solvers.reduced import ReducedDescent
-from fastgd.solvers.stream import Past, absorb_chunk, past_of_fit, widen
-from fastgd.solvers.summary import summarise
+from fastgd.solvers.stream import absorb_chunk
 from fastgd.solvers.textbook import Batching, Diverged, Textbook, safe_rate
 
 
@@ -38,18 +38,15 @@ def solve(
             replace(objective, data=data),
             None if start is None else start[np.append(kept, -1)],
         )
-    solver: Any
+    fit: Any
     if settings.batching.size is None:
-        solver = Descent(
-            summarise(objective) or objective,
-            start,
-            settings.tol or 0.0,
-            settings.polish and objective.is_small,
-        )
+        fit = FullBatch(objective, start, settings.tol or 0.0, settings.polish)
     else:
-        solver = ReducedDescent(objective, start, settings.tol or 0.0, settings.batching)
-    outcome = drive(iter(solver) if kept is None else _widened(solver, kept, n_columns), stopping)
-    past = past_of_fit(solver.model, solver.point, weight)
+        fit = ReducedDescent(objective, start, settings.tol or 0.0, settings.batching)
+    outcome = drive(iter(fit) if kept is None else _widened(fit, kept, n_columns), stopping)
+    solver = getattr(fit, "solver", fit)
+    objective.require_visible(solver.point)
+    past = solver.past().times(weight)
     past = past if kept is None else widen(past, kept, n_columns)
     return outcome, {"weight": weight, "past": tuple(past)}
 

@@ -6,67 +6,17 @@ holds sums only. For least squares on small chunks it is exact.
 
 import math
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from scipy.linalg import lapack
 
 from fastgd.data.dataset import gram_of
 from fastgd.data.surveys import EVERY_ROW, MomentSurvey, RowSurvey
-from fastgd.solvers.curvature import Preconditioner, typical_row
-from fastgd.solvers.directions import minimise_dense
-from fastgd.solvers.hessians import SampledHessian
-from fastgd.solvers.objective import NonFiniteStart, Objective, Point
-
-_MAX_MATRIX_ENTRIES = 1 << 18  # past this, only the diagonal is kept
-
-
-class Past(NamedTuple):
-    """Sums over the rows seen, centred on `shift`, as `[output, column(, column)]`."""
-
-    shift: np.ndarray
-    curvature: np.ndarray  # matrices or their diagonals
-    gradient: np.ndarray  # at the model's parameters
-
-
-def _holds_matrix(objective: Objective) -> bool:
-    return objective.shape[1] * objective.shape[0] ** 2 <= _MAX_MATRIX_ENTRIES
-
-
-def _centred(gradient: np.ndarray, shift: np.ndarray) -> np.ndarray:
-    out = gradient.T.copy()
-    out[:, :-1] -= out[:, -1:] * shift
-    return out
-
-
-def past_of_fit(model: Preconditioner, point: Point, weight: float) -> Past:
-    """What a finished fit knows of its rows, so that a stream can follow it."""
-    objective = model.objective
-    gradient, shift = point.gradient.copy(), model.centre.mean(axis=1)
-    gradient[:-1] -= objective.l2 * point.theta[:-1]
-    if isinstance(model, SampledHessian) and _holds_matrix(objective):
-        curvature = np.array(model.grams)
-    else:
-        shift = 0 * shift if objective.data.matrix.is_sparse else shift
-        curvature = model.diagonal.T.copy()
-        offsets = (model.centre.T - shift) ** 2 * curvature[:, -1:]
-        curvature[:, :-1] = np.maximum(curvature[:, :-1] - objective.l2, 0.0) + offsets
-    return Past(shift, weight * curvature, weight * _centred(gradient, shift))
-
-
-def widen(past: Past, kept: np.ndarray, n_columns: int) -> Past:
-    """From the columns `kept` back to all of them. The others were empty."""
-    diagonal = past.curvature if past.curvature.ndim == 2 else np.einsum("kjj->kj", past.curvature)
-    wide = np.zeros((2, len(diagonal), n_columns + 1))
-    wide[0][:, kept], wide[0][:, -1] = (
-        diagonal[:, :-1] + past.shift**2 * diagonal[:, -1:],
-        diagonal[:, -1],
-    )
-    wide[1][:, kept], wide[1][:, -1] = (
-        past.gradient[:, :-1] + past.shift * past.gradient[:, -1:],
-        past.gradient[:, -1],
-    )
-    return Past(np.zeros(n_columns), *wide)
+from fastgd.solvers.curvature import typical_row
+from fastgd.solvers.objective import NonFiniteStart, Objective
+from fastgd.solvers.past import Past, centred, diagonal_of, holds_matrix
+from fastgd.solvers.proximal import dense_direction
 
 
 def absorb_chunk(
@@ -77,12 +27,12 @@ def absorb_chunk(
     if past is None:
         shift = np.zeros(width - 1)
         if objective.fit_intercept and (
-            _holds_matrix(objective) or not objective.data.matrix.is_sparse
+            holds_matrix(objective) or not objective.data.matrix.is_sparse
         ):
             shift, variance = typical_row(objective.data)
             if objective.data.matrix.is_sparse:  # a row's norm counts only its stored entries
                 shift = np.where(shift**2 > variance, shift, 0.0)
-        shape = (n_outputs, width, width) if _holds_matrix(objective) else (n_outputs, width)
+        shape = (n_outputs, width, width) if holds_matrix(objective) else (n_outputs, width)
         past = Past(shift, np.zeros(shape), np.zeros((n_outputs, width)))
     if theta is None:  # a chunk of one class, or of zero counts, has no best constant
         confident = getattr(objective.loss, "needs_separation", False)
@@ -115,10 +65,6 @@ def _times(curvature: np.ndarray, vectors: np.ndarray) -> np.ndarray:
     )
 
 
-def _diagonal(curvature: np.ndarray) -> np.ndarray:
-    return curvature if curvature.ndim == 2 else curvature.diagonal(axis1=1, axis2=2)
-
-
 class _Update:
     """Minimises the past's model + the chunk's loss + the penalty over a displacement `move`."""
 
@@ -147,7 +93,7 @@ class _Update:
         if not objective.is_quadratic:
             # Early rows, of classes or of counts, are separable and would throw the model far
             # out. At most one row's curvature holds back the step only, so it biases nothing.
-            spread = _diagonal(past.curvature) + _diagonal(curvature)
+            spread = diagonal_of(past.curvature) + diagonal_of(curvature)
             if getattr(objective.loss, "needs_separation", False):
                 self.damping = spread / np.maximum(4 * spread[:, -1:], 1e-290)
             else:
@@ -194,7 +140,7 @@ class _Update:
             return MomentSurvey(True, past.shift), False
         if (n_rows := self.objective.data.n_rows) == 1:
             return RowSurvey(False, past.shift, past.shift, np.zeros(n_outputs)), True
-        diagonal = _diagonal(past.curvature)
+        diagonal = diagonal_of(past.curvature)
         size = self.sample_size * min(max(3 * self.weight / self.total_weight, 0.25), 1.0)
         if n_rows <= 4 * self.sample_size or not diagonal[:, -1].all():
             return RowSurvey(True, past.shift, 0 * past.shift, np.full(n_outputs, EVERY_ROW)), True
@@ -227,7 +173,7 @@ class _Update:
             )
         else:
             curvature = np.vstack([found[1], total]).T
-        return weight * loss, weight * _centred(gradient, shift), weight * curvature
+        return weight * loss, weight * centred(gradient, shift), weight * curvature
 
     def _merit(self, move: np.ndarray, loss: float) -> float:
         bent = _times(self.past.curvature, move) + self.damping * move
@@ -240,7 +186,7 @@ class _Update:
         """From the loss's `gradient` over all rows, and the chunk's `curvature`."""
         objective, hessians = self.objective, np.add(self.past.curvature, curvature, order="C")
         ridge, cut = self.total_weight * objective.l2, self.total_weight * objective.l1
-        slopes, diagonal = gradient + self.damping * move, _diagonal(hessians) + self.damping
+        slopes, diagonal = gradient + self.damping * move, diagonal_of(hessians) + self.damping
         coef = self.coef + move
         if ridge:
             coef[:, -1] = 0.0
@@ -262,7 +208,7 @@ class _Update:
         for k in range(len(hessians)):
             matrix, slope = np.ascontiguousarray(hessians[k, :size, :size]), slopes[k, :size]
             if cut:
-                step[k, :size] = minimise_dense(matrix, slope, cuts, coef[k, :size])
+                step[k, :size] = dense_direction(matrix, slope, cuts, coef[k, :size]).step
                 continue
             _, solution, failed = lapack.dposv(matrix.T, slope, lower=True, overwrite_a=True)
             step[k, :size] = -(slope / diagonal[k, :size] / size if failed else solution)

@@ -14,8 +14,8 @@ from fastgd.kernels.steps import LazyStep, RuleStep, finish_step, settle_step
 from fastgd.kernels.stochastic import run_batches, run_samples
 from fastgd.parts.schedules import Constant
 from fastgd.parts.updates import Plain
-from fastgd.solvers.descent import Referee
 from fastgd.solvers.driver import Step
+from fastgd.solvers.full_batch import Referee
 from fastgd.solvers.objective import NonFiniteStart, Objective
 
 _CALL_ENTRIES = 1 << 24  # work per kernel call, which is how long Ctrl-C may wait

@@ -4,23 +4,26 @@ import math
 from collections import deque
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import cached_property
 from itertools import islice
 from typing import Any
 
 import numpy as np
 
+from fastgd.solvers.choice import choose_preconditioners
 from fastgd.solvers.curvature import pass_time
-from fastgd.solvers.directions import Secant, proximal_direction, smooth_direction
+from fastgd.solvers.directions import Secant, smooth_direction
 from fastgd.solvers.driver import Step
-from fastgd.solvers.gap import gap_scale, recent_fall, ridge_bound, rounding_floor
-from fastgd.solvers.hessians import choose_preconditioners
+from fastgd.solvers.gap import Slopes, estimate_gap, gap_scale, rounding_floor
 from fastgd.solvers.objective import Objective, Point
+from fastgd.solvers.past import Past, past_of_fit
+from fastgd.solvers.proximal import proximal_direction
 
 _PILOT_ENTRIES = 1 << 21
 
 
 class Tracker:
-    shortest_window = 4  # steps over which F's fall is read, when the model is not faithful
+    shortest_window = 3  # steps over which F's fall is read, when the model is not faithful
     whitening = False
     patience = 10  # steps without progress before giving up
 
@@ -39,7 +42,7 @@ class Tracker:
 
     @property
     def scale(self) -> float:
-        return gap_scale(self.point, self.baseline)
+        return gap_scale(self.point.value, self.baseline)
 
     def __iter__(self) -> Iterator[Step]:
         raise NotImplementedError
@@ -61,20 +64,23 @@ class Tracker:
     def next_survey(self) -> Any:
         """What the next pass should measure: the curvature, if the model is due a rebuild."""
         self._rebuild_next = self._in_doubt or self._is_stale()
-        if self.reserve is not None and max(self.passes, self._passes_left()) >= self.reserve.cost:
+        if self.reserve is not None and self._reserve_pays(self.reserve.whole_cost):
             self.model, self.reserve, self._rebuild_next = self.reserve, None, True
             self.history.clear()
         return self.model.survey(self._rebuild_next, self.point.curvature)
 
-    def _passes_left(self) -> float:
-        """How many more passes the gap needs, at the pace of the last few steps."""
-        if len(self.values) < 10 or not self.tol:
-            return 0.0
-        earlier, later = self.values[-7] - self.values[-4], self.values[-4] - self.values[-1]
+    def _reserve_pays(self, cost: float) -> bool:
+        """Whether more passes than its `cost` are left, at the pace of the last few steps."""
+        values, span = self.values, min((len(self.values) - 1) // 2, 3)
+        if self.passes >= cost + 15:
+            return True
+        if span < 2 or not self.tol:
+            return False
+        earlier, later = values[-1 - 2 * span] - values[-1 - span], values[-1 - span] - values[-1]
         if not earlier > 0 < later:
-            return 0.0
-        pace = max(math.log(earlier / later), 0.1) / 3
-        return 2 * math.log(later / (self.tol * self.scale)) / pace  # it tends to slacken
+            return False
+        pace = max(math.log(earlier / later), 0.1) / span
+        return 1.5 * math.log(later / (self.tol * self.scale)) / pace > cost + 4  # it may slacken
 
     def accept(self, new: Point) -> None:
         old, self.point = self.point, new
@@ -122,35 +128,33 @@ class Tracker:
         if self.point.value < self.objective.proof_of_separation:
             return "separable"
         allowed, self._in_doubt = self.tol * self.scale + rounding_floor(self.point), False
-        if self.gap() <= allowed:
-            self._in_doubt = self._has_doubts(allowed)
-            if not self._in_doubt:
+        fall, model = abs(self.direction.fall), self.model
+        if fall <= allowed:
+            self._slopes = Slopes(self.point, model)
+            if self._slopes.ridge_bound() <= allowed:
                 return "converged"
+            if self.gap() <= allowed:
+                settled = self.objective.is_quadratic or fall <= 1e-28 * self.scale
+                fresh = self._built[0] == self.passes
+                self._in_doubt = not settled and model.may_hide_a_gap(self.direction.step, fresh)
+                if not self._in_doubt and self._is_confirmed(allowed):
+                    return "converged"
         return "stalled" if self.stalls >= self.patience else None
 
-    def _has_doubts(self, allowed: float) -> bool:
-        if self.objective.is_quadratic or abs(self.direction.fall) <= 1e-28 * self.scale:
-            return False
-        if ridge_bound(self.point, self.model) <= allowed:
-            return False
-        return self.model.may_hide_a_gap(self.direction.step, self._built[0] == self.passes)
-
     def gap(self) -> float:
-        """A cautious estimate of F - F*."""
         fall = abs(self.direction.fall)
-        # Past a kink, rows lose their curvature at once, and a step can find much more to gain.
-        if not (self.model.faithful and self.objective.is_smooth):
-            if fall <= 1e-24 * self.scale:
-                return fall
-            if self.model.faithful:
-                fall = max(fall, self._built[2])
-            estimate = 2 * (fall + recent_fall(self.values, self.shortest_window))
-            return min(estimate, ridge_bound(self.point, self.model))
-        if self.objective.is_quadratic:
-            return 2 * fall
-        # On an exponential tail the true gap is twice the predicted fall, and curvature fades
-        # with it: a model built at a gap G reports g² / G for a true gap g.
-        return 3.5 * max(fall, math.sqrt(fall * self._built[2]))
+        return estimate_gap(self.model, fall, self._built[2], self.values, self.shortest_window)
+
+    def _is_confirmed(self, allowed: float) -> bool:
+        """The depth is a worst case, and nearly always far too large: hence the factor."""
+        return self._slopes.valley_depth(self._usual_squares) <= 100 * allowed
+
+    @cached_property
+    def _usual_squares(self) -> np.ndarray:
+        return self.objective.data.usual_steps() ** 2
+
+    def past(self) -> Past:
+        return past_of_fit(self.model, self.point)
 
     def _is_stale(self) -> bool:
         if self.objective.is_quadratic:
@@ -180,8 +184,7 @@ class Tracker:
             ahead = self._head_start(pilot)
             start, curvature = ahead.theta, ahead.curvature
         if start is not None:
-            if objective.is_softmax and not objective.l1:
-                start = start - start.mean(axis=1, keepdims=True)
+            start = objective.without_class_shift(start.copy())
             for theta in (start, constant + (start - constant) / 4):
                 point = objective.at(theta, self.model.survey(True, curvature))
                 if point.value <= 1.05 * first.value:
