@@ -224,6 +224,18 @@ def test_each_partition_is_read_once_and_on_a_worker(client, tmp_path):
     assert len(readers) == 4 and os.getpid() not in readers
 
 
+def test_columns_of_one_frame_are_told_from_others():
+    """This leans on a private function of Dask's."""
+    from fastgd.models.partitions import of_one_frame
+
+    table = frame(*make_data("logistic"))[0]
+    lazy, other = dd.from_pandas(table, npartitions=3), dd.from_pandas(1 + table, npartitions=3)
+    assert of_one_frame(lazy[["a", "b"]], [lazy.y == 1, 2 * lazy.c])
+    assert not of_one_frame(lazy[["a", "b"]], [other.y])
+    assert not of_one_frame(lazy[["a", "b"]], [table.y])
+    assert not of_one_frame(lazy.to_dask_array(), [lazy.y])
+
+
 def test_rows_keep_their_labels_through_a_merge(client):
     X, y = make_data("logistic", 20_000)
     table = frame(X, y)[0].assign(key=np.arange(len(y)), weight=1 + y)

@@ -1,21 +1,19 @@
-"""Dask arrays and frames as a model's input: checked and encoded where they lie."""
+"""A model on Dask partitions: the data for its fit, its predictions and its score."""
 
 import copy
 from typing import Any, NamedTuple
 
 import dask
-import dask.array as da
 import numpy as np
 from scipy import sparse
 from sklearn.base import is_classifier
 from sklearn.metrics import mean_tweedie_deviance
-from sklearn.utils.validation import check_is_fitted, validate_data
+from sklearn.utils.validation import check_is_fitted
 
 from fastgd.data.cluster import ClusterDataset, Partition
 from fastgd.data.dataset import Dataset
-from fastgd.data.matrix import FLOATS
-from fastgd.data.threads import Threads, serial_blas
-from fastgd.models.inputs import as_matrix, check_weights, require_finite
+from fastgd.data.threads import Threads
+from fastgd.models.partitions import block_as_matrix, checked, keep, partition_contents, row_blocks
 
 
 class _Summary(NamedTuple):
@@ -24,124 +22,6 @@ class _Summary(NamedTuple):
     is_sparse: bool
     targets: np.ndarray  # a few that stand for the partition's, with
     weights: np.ndarray  # the total weight of each
-
-
-def _has_client() -> bool:
-    try:
-        from distributed import get_client
-
-        get_client()
-    except (ImportError, ValueError):
-        return False
-    return True
-
-
-def _keep(*collections: Any) -> Any:
-    """A cluster keeps partitions, and spills them to disk.
-
-    The local scheduler could only keep them all in this process, so there each pass reads them.
-    """
-    return dask.persist(*collections) if _has_client() else collections
-
-
-def _float_frame(model: Any, X: Any, reset: bool) -> Any:
-    if X.ndim != 2:
-        raise ValueError("Expected a data frame as X, but got a series.")
-    validate_data(model, dask.dataframe.utils.make_meta(X), reset=reset, skip_check_array=True)
-    text = [name for name, dtype in X.dtypes.items() if getattr(dtype, "kind", "O") not in "biuf"]
-    if text:
-        raise ValueError(f"X must hold real numbers, but its columns {text} do not.")
-    return X.astype(np.float32 if (X.dtypes == np.float32).all() else np.float64)
-
-
-def _row_blocks(model: Any, X: Any, reset: bool) -> Any:
-    """X as a Dask array of whole rows, with its columns checked against the model's."""
-    if not isinstance(X, da.Array):
-        return _float_frame(model, X, reset).to_dask_array()
-    if X.ndim != 2:
-        raise ValueError(f"Expected a 2D array as X, but it has {X.ndim} dimensions.")
-    X = X.compute_chunk_sizes() if np.isnan(X.shape[1]) else X
-    validate_data(model, np.empty((0, X.shape[1])), reset=reset, skip_check_array=True)
-    return X.rechunk({1: -1}) if X.numblocks[1] > 1 else X
-
-
-def _as_matrix(block: Any) -> Any:
-    return as_matrix(block.tocsr() if hasattr(block, "fill_value") else block)  # pydata's sparse
-
-
-def _with_known_sizes(array: Any) -> Any:
-    return _keep(array)[0].copy().compute_chunk_sizes() if np.isnan(array.shape[0]) else array
-
-
-def _aligned(values: Any, X: Any, name: str) -> list[Any]:
-    """A vector's blocks, cut as X's rows are."""
-    if values is None or np.isscalar(values):
-        return [values] * X.numblocks[0]
-    if not dask.is_dask_collection(values):
-        values = np.asarray(values)
-    elif isinstance(values, da.Array):
-        values = _with_known_sizes(values)
-    else:
-        values = _with_known_sizes(values.to_dask_array())
-    values = values[:, 0] if values.shape[1:] == (1,) else values
-    if values.shape != X.shape[:1]:
-        raise ValueError(f"X has {X.shape[0]} rows, but {name} has shape {values.shape}.")
-    if isinstance(values, np.ndarray):
-        values = da.from_array(values, chunks=X.chunks[:1], name=False)
-    return list(values.rechunk(X.chunks[:1]).to_delayed())
-
-
-def _of_one_frame(X: Any, vectors: list[Any]) -> bool:
-    if not (hasattr(X, "expr") and all(hasattr(v, "expr") and v.ndim == 1 for v in vectors)):
-        return False
-    from dask.dataframe.dask_expr._expr import are_co_aligned
-
-    return not isinstance(X, da.Array) and are_co_aligned(X.expr, *(v.expr for v in vectors))
-
-
-def _unpacked(frame: Any, n_columns: int) -> tuple[Any, Any, Any]:
-    y, *weights = (frame[name].to_numpy() for name in frame.columns[n_columns:])
-    return frame.iloc[:, :n_columns].to_numpy(), y, weights[0] if weights else None
-
-
-def _contents(model: Any, X: Any, y: Any, weights: Any, reset: bool) -> list[Any]:
-    """Each partition's delayed (X, y, weights)."""
-    if y is None or np.isscalar(y):
-        raise ValueError(
-            f"{type(model).__name__} requires y to be passed, but the target y is {y!r}."
-        )
-    vectors = [y] if weights is None else [y, weights]
-    if _of_one_frame(X, vectors):
-        # Computed apart, they would be read twice, and a merge could order their rows differently.
-        X = _float_frame(model, X, reset)
-        joined = X.assign(**{f"fastgd vector {i}": vector for i, vector in enumerate(vectors)})
-        return [dask.delayed(_unpacked)(part, X.shape[1]) for part in joined.to_delayed()]
-    X = _with_known_sizes(_row_blocks(model, X, reset))
-    vectors = [_aligned(y, X, "y"), _aligned(weights, X, "sample_weight")]
-    return list(zip(X.to_delayed()[:, 0], *vectors, strict=True))
-
-
-def _has_finite_norm(X: Any) -> bool:
-    """A test for NaN and infinity at the speed of memory. Huge values fail it too."""
-    if not (sparse.issparse(X) or (X.dtype in FLOATS and X.flags.forc)):
-        return False
-    values = X.data[: X.nnz] if sparse.issparse(X) else X.ravel("K")
-    with serial_blas():
-        return bool(np.isfinite(np.vdot(values, values)))
-
-
-def _checked(model: Any, number: int, content: Any) -> Any:
-    X, y, weights = content
-    if not len(y):
-        return None
-    try:
-        X = _as_matrix(X)
-        if not _has_finite_norm(X):
-            require_finite(X, "X")
-        weights = check_weights(weights, X.shape[0], may_be_zero=True)
-        return X, model._check_targets(np.asarray(y), "y"), weights
-    except ValueError as error:
-        raise ValueError(f"In partition {number}: {error}") from None
 
 
 def _summarise(model: Any, content: Any) -> _Summary | None:
@@ -154,13 +34,17 @@ def _summarise(model: Any, content: Any) -> _Summary | None:
     )
 
 
+def _class_index(codes: np.ndarray, n_classes: int) -> np.ndarray:
+    return (codes > 0).astype(np.intp) if n_classes == 2 else codes  # two are coded -1 and +1
+
+
 def _encoded(
     model: Any, content: Any, as_sparse: bool, mean_weight: float, class_factors: Any
 ) -> Any:
     X, y, weights = content
     y = model._encode_held_out(y)
     if class_factors is not None:
-        factors = class_factors[(y > 0).astype(np.intp) if len(class_factors) == 2 else y]
+        factors = class_factors[_class_index(y, len(class_factors))]
         weights = factors if weights is None else weights * factors
     return (
         sparse.csr_array(X) if as_sparse else X,
@@ -173,9 +57,10 @@ def spread_data(
     model: Any, X: Any, y: Any, sample_weight: Any, threads: Threads, held_out: bool = False
 ) -> tuple[ClusterDataset, Any, float]:
     """The data, the loss and the total weight. Sets the model's classes and column names."""
-    check, summarise = dask.delayed(_checked), dask.delayed(_summarise)
-    contents, light = _contents(model, X, y, sample_weight, not held_out), _light_copy(model)
-    contents = _keep(*(check(light, i, part) for i, part in enumerate(contents)))
+    check, summarise = dask.delayed(checked), dask.delayed(_summarise)
+    contents = partition_contents(model, X, y, sample_weight, not held_out)
+    light = _light_copy(model)
+    contents = keep(*(check(light, i, part) for i, part in enumerate(contents)))
     summaries = dask.compute(*(summarise(light, part) for part in contents))
     contents = [part for part, summary in zip(contents, summaries, strict=True) if summary]
     summaries = [summary for summary in summaries if summary]
@@ -194,18 +79,14 @@ def spread_data(
     )
     class_factors = None
     if getattr(model, "class_weight", None) is not None and not held_out:
-        index, n_classes = (
-            (codes > 0).astype(np.intp) if n_outputs == 1 else codes,
-            len(model.classes_),
-        )
-        class_factors = np.bincount(index, totals, n_classes) / np.bincount(
-            index, given, n_classes
-        ).clip(1e-300)
+        index = _class_index(codes, len(model.classes_))
+        after, before = (np.bincount(index, each, len(model.classes_)) for each in (totals, given))
+        class_factors = after / before.clip(1e-300)
     total_weight = float((given if held_out else totals).sum())
 
     as_sparse, light = any(summary.is_sparse for summary in summaries), _light_copy(model)
     encode = dask.delayed(_encoded, pure=False)
-    contents = _keep(
+    contents = keep(
         *(encode(light, part, as_sparse, total_weight / n_rows, class_factors) for part in contents)
     )
     shares = np.split(totals, np.cumsum([len(summary.targets) for summary in summaries])[:-1])
@@ -231,17 +112,22 @@ def _light_copy(model: Any) -> Any:
 
 
 def _predict_block(block: Any, model: Any, method: str, empty: np.ndarray) -> np.ndarray:
-    return getattr(model, method)(_as_matrix(block)) if block.shape[0] else empty
+    if not block.shape[0]:
+        return empty
+    return getattr(model, method)(block_as_matrix(block)).reshape(block.shape[0], -1)
 
 
 def predict_lazily(model: Any, method: str, X: Any) -> Any:
     """A Dask array of `model.method(X)`. Nothing is computed until it is."""
-    X, light = _row_blocks(model, X, reset=False), _light_copy(model)
-    empty = getattr(light, method)(np.zeros((1, X.shape[1])))[:0]
-    shape = {"drop_axis": 1} if empty.ndim == 1 else {"chunks": (X.chunks[0], empty.shape[1:])}
-    return X.map_blocks(
-        _predict_block, light, method, empty=empty, dtype=empty.dtype, meta=empty, **shape
+    X, light = row_blocks(model, X, reset=False), _light_copy(model)
+    example = getattr(light, method)(np.zeros((1, X.shape[1])))
+    # A vector is made as one column: to drop an axis, older Dask would densify sparse blocks.
+    empty = example.reshape(1, -1)[:0]
+    chunks = (X.chunks[0], empty.shape[1:])
+    table = X.map_blocks(
+        _predict_block, light, method, empty=empty, dtype=empty.dtype, meta=empty, chunks=chunks
     )
+    return table[:, 0] if example.ndim == 1 else table
 
 
 def _score_sums(model: Any, content: Any) -> list[float]:
@@ -269,8 +155,8 @@ def _deviance(model: Any, y: np.ndarray, predicted: np.ndarray, weights: Any) ->
 def score_in_place(model: Any, X: Any, y: Any, sample_weight: Any) -> float:
     """Accuracy, R² or D², from one pass in which only sums travel."""
     check_is_fitted(model)
-    check, measure, light = dask.delayed(_checked), dask.delayed(_score_sums), _light_copy(model)
-    contents = enumerate(_contents(model, X, y, sample_weight, reset=False))
+    check, measure, light = dask.delayed(checked), dask.delayed(_score_sums), _light_copy(model)
+    contents = enumerate(partition_contents(model, X, y, sample_weight, reset=False))
     sums = np.array(dask.compute(*(measure(light, check(light, i, part)) for i, part in contents)))
     totals, errors, means, spreads = sums[sums[:, 0] > 0].T
     if not len(totals):
