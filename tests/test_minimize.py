@@ -77,9 +77,11 @@ def test_defaults_find_the_minimum(name):
     assert_array_equal(result.path[[0, -1]], [np.atleast_1d(x0), result.x])
 
 
-@pytest.mark.parametrize("name", [name for name in USUAL if name != "from a maximum"])
+@pytest.mark.parametrize(
+    "name", [name for name in USUAL | HARDER if name not in ("from a maximum", "300 variables")]
+)
 def test_random_search_keeps_only_falls_and_arrives(name):
-    f, x0, answer = USUAL[name]
+    f, x0, answer = (USUAL | HARDER)[name]
     result = minimize(f, x0, method="random", random_state=1)
     assert result.success
     assert_allclose(result.x, answer, rtol=0, atol=1e-2)
@@ -162,6 +164,34 @@ def test_each_failure_has_its_status(f, x0, settings, reason):
     assert (result.success, result.reason) == (False, reason)
     assert result.status > 0
     assert np.isfinite(result.path).all()
+
+
+def test_an_oblique_saddle_and_valley_floor_among_many_variables():
+    u = np.random.default_rng(0).normal(size=250) / 15
+    saddle = minimize(lambda v: v @ v - 2 * (u @ v) ** 2 + (u @ v) ** 4, np.zeros(250))
+    assert saddle.success
+    assert saddle.fun == pytest.approx(-((2 - 1 / (u @ u)) ** 2) / 4)
+    weights = np.linspace(1, 30, 250)
+    floor = minimize(lambda v: 5 + weights @ (v - u * (u @ v) / (u @ u)) ** 2, np.zeros(250))
+    assert floor.reason == "flat"
+
+
+def test_a_saddle_and_a_valley_floor_in_a_corner_of_the_bounds():
+    def from_the_corner(coupling):
+        return minimize(lambda v: v @ v + coupling * v[0] * v[1], [0, 0], bounds=(0, 1))
+
+    assert_allclose(from_the_corner(-3).x, [1, 1])
+    assert from_the_corner(-2).reason == "flat"
+    assert from_the_corner(3).success
+
+
+@pytest.mark.parametrize("method", ["gradient", "random"])
+@pytest.mark.parametrize("scale", [[1e-5, 1e-5], [1e-15, 1e-15], [1e-9, 1]])
+def test_variables_on_a_tiny_scale(scale, method):
+    x0 = np.multiply([-1.2, 1], scale)
+    result = minimize(lambda v: 3 + rosenbrock(v / scale), x0, method=method, random_state=0)
+    assert result.success
+    assert_allclose(result.x, scale, rtol=1e-2 if method == "random" else 1e-4)
 
 
 @EVERY_WAY

@@ -23,6 +23,7 @@ def gradient(f: Function, x: ArrayLike) -> Any:
     f : callable
         Takes a vector (a number, if `x` is one) and returns a number.
     x : float or array-like of shape (n,)
+        The point.
 
     Returns
     -------
@@ -59,11 +60,12 @@ def directional_derivative(f: Function, x: ArrayLike, direction: ArrayLike) -> f
     f : callable
         Takes a vector (a number, if `x` is one) and returns a number.
     x, direction : float or array-like of shape (n,)
-        The length of `direction` does not matter, but it may not be zero.
+        The point and the heading. The length of `direction` does not matter, but may not be zero.
 
     Returns
     -------
     float
+        The change in f per unit of distance.
 
     Examples
     --------

@@ -7,7 +7,7 @@ import numpy as np
 from scipy.optimize import OptimizeResult
 
 from fastgd.functions.loops import NOT_FINITE, RAN_AWAY, RELATIVE_STEP, SETTLED, find_slopes
-from fastgd.functions.neighbourhood import survey
+from fastgd.functions.neighbourhood import refine_units, survey
 from fastgd.functions.strategies import Strategy
 
 # The position of each is its `status`.
@@ -26,16 +26,19 @@ MOST_RESUMPTIONS = 100
 
 
 def descend(
-    strategy: Strategy, max_iter: int, tol: float, cancelled: threading.Event
+    strategy: Strategy, max_iter: int, tol: float, refines: bool, cancelled: threading.Event
 ) -> OptimizeResult:
-    """Step until a survey to within `tol` settles the matter, or the steps run out."""
+    """Step until a survey to within `tol` settles the matter, or the steps run out.
+
+    If it `refines`, it goes on in smaller units where a variable turns out to need them.
+    """
     objective, walk = strategy.objective, strategy.walk
     with np.errstate(all="ignore"):  # overflow and NaN are outcomes here, and get a status
         walk.value[0] = objective.value_at(walk.x)
         pieces = [np.append(walk.x, walk.value)[None]]
         steps, reason = 0, "non_finite"
         if math.isfinite(walk.value[0]):
-            steps, reason = _step_to_the_end(strategy, pieces, max_iter, tol, cancelled)
+            steps, reason = _step_to_the_end(strategy, pieces, max_iter, tol, refines, cancelled)
         path = np.concatenate(pieces)
         if reason in ("max_iter", "stalled", "non_finite") and math.isfinite(walk.value[0]):
             reason = _closer_reason(strategy, reason, path[:, -1])
@@ -59,10 +62,12 @@ def _step_to_the_end(
     pieces: list[np.ndarray],
     max_iter: int,
     tol: float,
+    refines: bool,
     cancelled: threading.Event,
 ) -> tuple[int, str]:
     walk = strategy.walk
     steps = resumptions = 0
+    first_value, was_minimum = float(walk.value[0]), False
     while not cancelled.is_set():
         # Runs grow with the descent, and are bounded so that Ctrl-C gets through.
         rows = min(max(steps, 512), max(2**16 // walk.x.size, 64), max_iter - steps)
@@ -77,11 +82,16 @@ def _step_to_the_end(
 
         finding = survey(strategy.objective, walk, tol)
         if finding.shape == "rises":
-            return steps, "minimum"
+            fall = max(first_value - walk.value[0], 0.0)
+            if not (refines and refine_units(strategy.objective, walk, tol, fall)):
+                return steps, "minimum"
+            was_minimum = True
+            continue
         if finding.value == -math.inf:
             return steps, "diverged"
         if ending == SETTLED and finding.shape != "falls":
-            return steps, finding.shape
+            # In smaller units, the rounding of f can make a minimum look level.
+            return steps, "minimum" if was_minimum else finding.shape
         if steps == max_iter:
             break
         if ending == SETTLED:

@@ -14,6 +14,7 @@ from fastgd.jit import inline
 # A central difference errs by h² from truncation and by eps / h from rounding.
 RELATIVE_STEP = math.ulp(1.0) ** (1 / 3)
 RAN_OUT, SETTLED, NOT_FINITE, RAN_AWAY = range(4)
+MOST_STORED = 25_000_000  # numbers in a path or a basis: 200 MB
 FAR = 1e50  # times the size of the start: far from any minimum, and squares still don't overflow
 
 
@@ -191,8 +192,9 @@ def random_steps(
     negligible: float,
     directions: np.ndarray,
     length: np.ndarray,
+    rises: np.ndarray,
 ) -> tuple[int, int, int]:
-    """Try a step in each direction, and keep it only if f falls."""
+    """Try a step in each direction, and keep it only if f falls. `rises` records each try."""
     kept = 0
     for t in range(len(path)):
         settled = True
@@ -204,6 +206,7 @@ def random_steps(
         if settled:
             return t, kept, SETTLED
         value = objective.value_at(walk.trial)
+        rises[t] = (value - walk.value[0]) / length[0]
         if value == -math.inf:
             return t + 1, kept, RAN_AWAY
         if value < walk.value[0]:

@@ -13,7 +13,7 @@ from scipy.stats import qmc
 
 from fastgd.data.threads import Threads
 from fastgd.functions.descent import descend
-from fastgd.functions.loops import FAR, Walk
+from fastgd.functions.loops import FAR, MOST_STORED, Walk
 from fastgd.functions.objective import Function, as_point, objective_maker, private_zeros
 from fastgd.functions.strategies import RandomSearch, Spectral, Strategy, Textbook
 from fastgd.parts.schedules import Constant, as_schedule
@@ -65,8 +65,9 @@ def minimize(
         Steps per start. The default is 100,000, or fewer if the path would pass 200 MB.
     tol : "auto", float or None
         Stop within about this distance of a minimum (a thousandth of it relative to x, where
-        that is more). "auto" is 1e-6, or 1e-4 for "random". With None, an explicit rate or
-        random search takes exactly `max_iter` steps.
+        that is more). "auto" is 1e-6, or 1e-4 for "random", and less for a variable on a much
+        smaller scale than 1. With None, an explicit rate or random search takes exactly
+        `max_iter` steps.
     random_state : int, Generator or RandomState, optional
         Seeds the starts and the random directions.
     n_jobs : int, optional
@@ -96,6 +97,8 @@ def minimize(
     """
     if not (isinstance(method, str) and method in DEFAULT_TOL):
         raise ValueError(f'method must be "gradient" or "random"; got {method!r}.')
+    if not (n_jobs is None or (isinstance(n_jobs, Integral) and n_jobs != 0)):
+        raise ValueError(f"n_jobs must be None or a non-zero integer; got {n_jobs!r}.")
     first = as_point(x0, "x0")
     lower, upper = _as_bounds(bounds, first.size)
     step_limit = _step_limit(max_iter, first.size)
@@ -109,16 +112,13 @@ def minimize(
     unit = np.where(lower < upper, np.minimum(upper - lower, 1.0), 1.0)
     cancelled = threading.Event()
 
-    if not (n_jobs is None or (isinstance(n_jobs, Integral) and n_jobs != 0)):
-        raise ValueError(f"n_jobs must be None or a non-zero integer; got {n_jobs!r}.")
-
     def run(index: int) -> OptimizeResult:
         x, slopes, trial = (private_zeros(first.size) for _ in range(3))
         x[:] = points[index]
         horizon = FAR * max(float(np.abs(x).max()), 1.0)
-        walk = Walk(x, private_zeros(1), lower, upper, unit, horizon, slopes, trial)
+        walk = Walk(x, private_zeros(1), lower, upper, unit.copy(), horizon, slopes, trial)
         strategy = make_strategy(index, make_objective(), walk, None if tol is None else distance)
-        result = descend(strategy, step_limit, distance, cancelled)
+        result = descend(strategy, step_limit, distance, tol == "auto", cancelled)
         return OptimizeResult(result, takes_scalar=takes_scalar)
 
     # Python functions would only queue for the interpreter, and may not be thread-safe.
@@ -199,7 +199,7 @@ def _starting_points(
 
 def _step_limit(max_iter: Any, size: int) -> int:
     if max_iter is None:
-        return max(min(100_000, 25_000_000 // size), 100)
+        return max(min(100_000, MOST_STORED // size), 100)
     if not (isinstance(max_iter, Integral) and int(max_iter) >= 0):
         raise ValueError(f"max_iter must be an integer, at least 0; got {max_iter!r}.")
     return int(max_iter)

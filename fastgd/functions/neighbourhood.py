@@ -11,10 +11,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from fastgd.functions.curvature import principal_directions, step_above_rounding
 from fastgd.functions.derivatives import EPSILON
-from fastgd.functions.loops import Walk, difference
+from fastgd.functions.loops import Walk
 
-MOST_VARIABLES_FOR_CURVATURE = 200  # the Hessian costs as much as two steps per variable
+MOST_VARIABLES_FOR_HESSIAN = 200  # it costs as much as two steps per variable
 
 
 class Finding(NamedTuple):
@@ -28,62 +29,65 @@ class Finding(NamedTuple):
 def survey(objective: Any, walk: Walk, tol: float) -> Finding:
     """Look all around `walk.x`, from a distance of `tol` out to a tenth of its size."""
     shapes = set()
+    at_lower, at_upper = walk.x == walk.lower, walk.x == walk.upper
     for direction, stray_bend in _directions(objective, walk):
+        if direction is None:  # the least curvature could not be told from zero
+            shapes.add("flat")
+            continue
         for side in (direction, -direction):
-            finding = _look_along(objective, walk, side, stray_bend, tol)
-            if finding.shape == "falls":
-                return finding
-            shapes.add(finding.shape)
+            inward = np.where(np.where(side > 0, at_upper, at_lower), 0.0, side)
+            if inward.any():
+                finding = _look_along(objective, walk, inward, stray_bend, tol)
+                if finding.shape == "falls":
+                    return finding
+                shapes.add(finding.shape)
     return Finding(next((shape for shape in ("non_finite", "flat") if shape in shapes), "rises"))
 
 
-def _directions(objective: Any, walk: Walk) -> Iterator[tuple[np.ndarray, float]]:
+def refine_units(objective: Any, walk: Walk, tol: float, fall: float) -> bool:
+    """Shrink the unit of each small variable for which `tol` is a long way. False if none is.
+
+    A way is long if f changes over it by more than a millionth of its `fall` so far.
+    """
+    before, notable = walk.unit.copy(), 1e-6 * fall + 1e-12 * abs(walk.value[0])
+    for j in np.flatnonzero(walk.lower < walk.upper).tolist():
+        while walk.unit[j] > max(10 * abs(walk.x[j]), 1e-30):
+            step = tol * walk.unit[j]
+            sides = [_moved(walk, j, move) for move in (step, -step)]
+            rises = [objective.value_at(x) - walk.value[0] for x in sides if x[j] != walk.x[j]]
+            if len(rises) < 2 or not min(rises) > notable:
+                break
+            walk.unit[j] /= 10
+    return bool((walk.unit < before).any())
+
+
+def _moved(walk: Walk, j: int, move: float) -> np.ndarray:
+    x = walk.x.copy()
+    x[j] = min(max(x[j] + move, walk.lower[j]), walk.upper[j])
+    return x
+
+
+def _directions(objective: Any, walk: Walk) -> Iterator[tuple[Any, float]]:
     """Each direction, with the bend that f could show along it from its inexact aim alone."""
-    inside = np.flatnonzero((walk.lower < walk.x) & (walk.x < walk.upper))
-    if 1 < inside.size <= MOST_VARIABLES_FOR_CURVATURE:
-        hessian = _hessian(objective, walk, inside)
-        if np.isfinite(hessian).all():
-            # With a unit diagonal, the directions do not depend on the variables' units.
-            own = np.abs(hessian.diagonal())
-            scale = np.sqrt(np.where(own > 0, own, np.abs(hessian).max() or 1.0))
-            for vector in np.linalg.eigh(hessian / scale / scale[:, None])[1].T:
-                direction = np.zeros_like(walk.x)
-                direction[inside] = vector / scale
-                direction /= np.abs(direction).max()
-                yield direction, 1e-10 * float(own @ direction[inside] ** 2)
-    for j in np.flatnonzero(walk.lower < walk.upper):
-        yield np.eye(1, walk.x.size, int(j))[0], 0.0
+    movable = np.flatnonzero(walk.lower < walk.upper)
+    axes = ((np.eye(1, walk.x.size, int(j))[0], 0.0) for j in movable)
+    is_large = movable.size > MOST_VARIABLES_FOR_HESSIAN
+    if is_large:  # most surveys then end before the costly part
+        yield from axes
+    is_inside = ((walk.lower < walk.x) & (walk.x < walk.upper))[movable]
+    yield from principal_directions(objective, walk, movable[is_inside], not is_large)
+    loose = [j for j in movable[~is_inside] if not _is_held(objective, walk, j)]
+    if loose:
+        free = np.union1d(movable[is_inside], loose)
+        yield from principal_directions(objective, walk, free, not is_large)
+    yield from axes
 
 
-def _hessian(objective: Any, walk: Walk, inside: np.ndarray) -> np.ndarray:
-    steps = [_step_above_rounding(objective, walk, j) for j in inside]
-
-    def slopes_at(j: int, position: float) -> np.ndarray:
-        x, slopes = walk.x.copy(), np.empty_like(walk.x)
-        x[j] = position
-        if objective.has_gradient:
-            objective.gradient_at(x, slopes)
-            return slopes[inside]
-        pairs = zip(inside, steps, strict=True)
-        return np.array([difference(objective, walk, x, k, step) for k, step in pairs])
-
-    hessian = np.empty((inside.size, inside.size))
-    for row, (j, step) in enumerate(zip(inside, steps, strict=True)):
-        ahead, behind = min(walk.x[j] + step, walk.upper[j]), max(walk.x[j] - step, walk.lower[j])
-        hessian[row] = (slopes_at(j, ahead) - slopes_at(j, behind)) / (ahead - behind)
-    return (hessian + hessian.T) / 2
-
-
-def _step_above_rounding(objective: Any, walk: Walk, j: int) -> float:
-    """The shortest step along variable j that changes f by far more than its rounding."""
-    x, size = walk.x.copy(), abs(walk.x[j])
-    step = 1e-5 * max(walk.unit[j], 1e-3 * size)
-    while step < 5e-3 * max(walk.unit[j], size):
-        x[j] = min(walk.x[j] + step, walk.upper[j])
-        if abs(objective.value_at(x) - walk.value[0]) > 1e-9 * abs(walk.value[0]):
-            break
-        step *= 10
-    return step
+def _is_held(objective: Any, walk: Walk, j: int) -> bool:
+    """Whether f slopes into the bound at which variable j lies, so that curvature cannot matter."""
+    step = step_above_rounding(objective, walk, j) * (1 if walk.x[j] == walk.lower[j] else -1)
+    near, far = (objective.value_at(_moved(walk, j, k * step)) - walk.value[0] for k in (1, 2))
+    return bool(far < 3 * near)  # a slope doubles the rise, and a bend quadruples it
 
 
 def _look_along(

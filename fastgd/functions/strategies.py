@@ -14,6 +14,8 @@ from fastgd.functions.objective import private_zeros
 from fastgd.jit import kernel
 from fastgd.parts.schedules import Schedule
 
+MOST_VARIABLES_FOR_SHAPE = 100  # learning n² numbers takes more tries than a larger search has
+
 _compiled = functools.cache(kernel)
 
 
@@ -83,21 +85,43 @@ class Spectral(Strategy):
 
 
 class RandomSearch(Strategy):
-    """Steps in random directions, whose length follows how often they succeed."""
+    """Steps in random directions, whose length follows how often they succeed.
+
+    A direction is `shape` times one drawn evenly from the sphere. As in CMA-ES, the shape
+    stretches along good tries and shrinks along bad ones, until it fits the valley.
+    """
 
     negligible_over_tol = 1e-3
 
     def __init__(self, *common: Any, length: float | None, rng: np.random.Generator) -> None:
         super().__init__(*common)
-        size = np.maximum(np.abs(self.walk.x), self.walk.unit).max()
+        x = self.walk.x
         self.length = private_zeros(1)
-        self.length[0] = 0.1 * size if length is None else length
+        self.length[0] = length or 0.1 * np.maximum(np.abs(x), self.walk.unit).max()
+        self.shape = np.eye(x.size) if 1 < x.size <= MOST_VARIABLES_FOR_SHAPE else None
         self.rng = rng
 
     def advance(self, path: np.ndarray, steps_before: int) -> tuple[int, int, int]:
-        directions = self.rng.standard_normal((len(path), self.walk.x.size))
-        directions /= np.sqrt(np.einsum("ij,ij->i", directions, directions))[:, None]
-        return self._run(loops.random_steps, path, directions, self.length)
+        size = self.walk.x.size
+        batch = 16 + 4 * size
+        path = path[:batch]
+        draws = self.rng.standard_normal((len(path), size))
+        draws /= np.sqrt(np.einsum("ij,ij->i", draws, draws))[:, None]
+        directions = draws if self.shape is None else draws @ self.shape.T
+        rises = np.empty(len(path))
+        tried, kept, ending = self._run(loops.random_steps, path, directions, self.length, rises)
+        if self.shape is not None and tried == batch and rises.any():
+            self._reshape(draws[np.argsort(rises, kind="stable")])
+        return tried, kept, ending
+
+    def _reshape(self, ranked: np.ndarray) -> None:
+        """Learn from draws in order, from the best to the worst."""
+        weights = np.linspace(1, -1, len(ranked)) ** 3
+        rate = 1.6 / (self.walk.x.size + 4)  # much faster, and noise makes the shape collapse
+        self.shape += rate * (self.shape @ ranked.T * weights) @ ranked
+        longest = np.linalg.norm(self.shape, axis=1).max()
+        self.shape /= longest  # so that `length` stays a bound on any variable's move
+        self.length[0] *= longest
 
     def resume(self, finding: Finding) -> bool:
         self.length[0] = np.linalg.norm(finding.point - self.walk.x)
