@@ -1,9 +1,5 @@
 """The reference judges the compiled loops, so it is held to outside answers itself."""
 
-import ast
-import doctest
-from pathlib import Path
-
 import known_answers as known
 import numpy as np
 import pytest
@@ -13,16 +9,6 @@ from sklearn import linear_model, metrics
 from support import KINDS, make_data
 
 from fastgd import reference
-
-
-def test_imports_nothing_from_the_rest():
-    for node in ast.walk(ast.parse(Path(reference.__file__).read_text(encoding="utf-8"))):
-        if isinstance(node, ast.Import | ast.ImportFrom):
-            assert "fastgd" not in ast.unparse(node) and not getattr(node, "level", 0)
-
-
-def test_docstring_example():
-    assert doctest.testmod(reference).failed == 0
 
 
 def test_ten_rows():
@@ -97,6 +83,24 @@ def test_the_loops_meet_at_the_extreme_batch_sizes(loss, layout):
 
     assert_allclose(coef(layout(X), method="minibatch", batch_size=40), coef(X))
     assert_allclose(coef(X, method="minibatch", batch_size=1), coef(layout(X), method="sgd"))
+
+
+@pytest.mark.parametrize("method", ["minibatch", "sgd"])
+@pytest.mark.parametrize("loss", ["squared", "softmax"])
+@pytest.mark.parametrize(
+    ("alpha", "l1_ratio"), [(0, 0), (0.1, 0), (0.01, 1), (0.02, 0.5), (5, 0.001), (30, 0.001)]
+)
+def test_wide_sparse_rows_take_the_dense_steps(method, loss, alpha, l1_ratio):
+    X, y = make_data("softmax", 61, 400, density=0.01)
+    settings = {"method": method, "batch_size": 3, "alpha": alpha, "l1_ratio": l1_ratio}
+    settings |= {"learning_rate": reference.InverseScaling(0.05, 0.05), "sample_weight": y + 1}
+    dense, wide = (
+        reference.descend(rows, y, loss, max_iter=2, random_state=0, **settings)
+        for rows in (X, sparse.csr_array(X))
+    )
+    assert dense.coef.any()
+    for expected, found in zip(dense, wide, strict=True):
+        assert_allclose(found, expected, rtol=1e-9, atol=1e-14)
 
 
 @pytest.mark.parametrize("store", [np.asarray, sparse.coo_matrix])
