@@ -7,7 +7,9 @@ from typing import Any
 class DivergenceError(ArithmeticError):
     """An explicit learning rate made the loss explode.
 
-    Attributes
+    Its parameters are also its attributes.
+
+    Parameters
     ----------
     loss_curve : list of float
         The loss of each epoch, up to the one that diverged.

@@ -33,11 +33,14 @@ def loss_curve(model: Any, *, ax: Axes | None = None) -> Axes:
     Parameters
     ----------
     model : fitted model, list of them, or dict of them by label
+        Those in a list are labelled by the settings in which they differ.
     ax : matplotlib.axes.Axes, optional
+        Where to draw. The default is a new figure.
 
     Returns
     -------
     matplotlib.axes.Axes
+        The axes drawn on.
     """
     models = _labelled(model, _model_labels)
     for _, each in models:
@@ -60,10 +63,12 @@ def learning_rates(sweep: Sweep, *, ax: Axes | None = None) -> Axes:
     sweep : Sweep
         The result of `fastgd.sweep_learning_rates`.
     ax : matplotlib.axes.Axes, optional
+        Where to draw. The default is a new figure.
 
     Returns
     -------
     matplotlib.axes.Axes
+        The axes drawn on.
     """
     if not isinstance(sweep, Sweep):
         raise ValueError(f"learning_rates draws what sweep_learning_rates returns; got {sweep!r}.")
@@ -89,15 +94,18 @@ def decision_boundary(model: Any, X: Any, y: Any, *, ax: Axes | None = None) -> 
     Parameters
     ----------
     model : fitted classifier, or a pipeline that ends in one
+        It needs `decision_function` or `predict_proba`.
     X : array, data frame or sparse matrix of shape (n_samples, 2)
         The column names of a frame label the axes.
     y : array-like of shape (n_samples,)
         The labels, which the legend shows as they are.
     ax : matplotlib.axes.Axes, optional
+        Where to draw. The default is a new figure.
 
     Returns
     -------
     matplotlib.axes.Axes
+        The axes drawn on.
     """
     check_is_fitted(model)
     if not hasattr(model, "classes_"):
@@ -146,10 +154,12 @@ def descent_path(
     bounds : sequence of (low, high), optional
         The range to show of each variable. The default fits the paths.
     ax : matplotlib.axes.Axes, optional
+        Where to draw. The default is a new figure.
 
     Returns
     -------
     matplotlib.axes.Axes
+        The axes drawn on.
     """
     results = [result] if isinstance(result, Mapping) and "path" in result else result
     paths = _labelled(results, lambda runs: [f"from {_short(run.path[0])}" for run in runs])

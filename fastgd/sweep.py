@@ -22,6 +22,7 @@ class Trial:
     Attributes
     ----------
     rate : float
+        The learning rate.
     loss_curve : ndarray
         One loss per epoch, up to the point of divergence if there is one.
     status : {"converged", "still falling", "levelled off", "diverged"}
@@ -100,7 +101,9 @@ def sweep_learning_rates(
         A fastgd model, which is left as it is. Its other settings, such as `method` and
         `max_iter`, hold for every fit.
     X : array-like or sparse matrix of shape (n_samples, n_features)
+        The rows.
     y : array-like of shape (n_samples,)
+        Their targets or labels.
     rates : iterable of float
         Positive learning rates.
 

@@ -15,7 +15,13 @@ __all__ = ["Constant", "Cosine", "Exponential", "InverseScaling"]
 
 @dataclass(frozen=True)
 class Constant:
-    """rate."""
+    """The same rate throughout.
+
+    Parameters
+    ----------
+    rate : float
+        The rate of every update.
+    """
 
     rate: float
 
@@ -25,7 +31,15 @@ class Constant:
 
 @dataclass(frozen=True)
 class InverseScaling:
-    """rate / (t + 1) ** power."""
+    """rate / (t + 1) ** power.
+
+    Parameters
+    ----------
+    rate : float
+        The first rate.
+    power : float, default=0.5
+        How fast the rate falls.
+    """
 
     rate: float
     power: float = 0.5
@@ -36,7 +50,15 @@ class InverseScaling:
 
 @dataclass(frozen=True)
 class Exponential:
-    """rate * decay ** t."""
+    """rate * decay ** t.
+
+    Parameters
+    ----------
+    rate : float
+        The first rate.
+    decay : float
+        The factor per update, not per epoch: above 0 and at most 1.
+    """
 
     rate: float
     decay: float
@@ -47,7 +69,17 @@ class Exponential:
 
 @dataclass(frozen=True)
 class Cosine:
-    """Half a cosine wave from `rate` down to `final` over `steps` updates, then `final`."""
+    """Half a cosine wave from `rate` down to `final` over `steps` updates, then `final`.
+
+    Parameters
+    ----------
+    rate : float
+        The first rate.
+    steps : int
+        The length of the wave in updates, not in epochs.
+    final : float, default=0.0
+        The rate from then on.
+    """
 
     rate: float
     steps: int

@@ -26,7 +26,13 @@ class Plain(NamedTuple):
 @part
 @having(n_states=1)
 class Momentum(NamedTuple):
-    """v = momentum * v + g; w -= rate * v."""
+    """v = momentum * v + g; w -= rate * v.
+
+    Parameters
+    ----------
+    momentum : float, default=0.9
+        The share of the velocity that is kept, at least 0 and below 1.
+    """
 
     momentum: float = 0.9
 
@@ -38,7 +44,13 @@ class Momentum(NamedTuple):
 @part
 @having(n_states=1)
 class Nesterov(NamedTuple):
-    """v = momentum * v + g; w -= rate * (g + momentum * v)."""
+    """v = momentum * v + g; w -= rate * (g + momentum * v).
+
+    Parameters
+    ----------
+    momentum : float, default=0.9
+        The share of the velocity that is kept, at least 0 and below 1.
+    """
 
     momentum: float = 0.9
 
@@ -50,7 +62,13 @@ class Nesterov(NamedTuple):
 @part
 @having(n_states=1)
 class AdaGrad(NamedTuple):
-    """s += g²; w -= rate * g / (sqrt(s) + eps)."""
+    """s += g²; w -= rate * g / (sqrt(s) + eps).
+
+    Parameters
+    ----------
+    eps : float, default=1e-10
+        Keeps the divisor positive.
+    """
 
     eps: float = 1e-10
 
@@ -62,7 +80,15 @@ class AdaGrad(NamedTuple):
 @part
 @having(n_states=1)
 class RMSProp(NamedTuple):
-    """s = decay * s + (1 - decay) * g²; w -= rate * g / (sqrt(s) + eps)."""
+    """s = decay * s + (1 - decay) * g²; w -= rate * g / (sqrt(s) + eps).
+
+    Parameters
+    ----------
+    decay : float, default=0.99
+        The share of the running mean that is kept, at least 0 and below 1.
+    eps : float, default=1e-8
+        Keeps the divisor positive.
+    """
 
     decay: float = 0.99
     eps: float = 1e-8
@@ -75,7 +101,15 @@ class RMSProp(NamedTuple):
 @part
 @having(n_states=2)
 class Adam(NamedTuple):
-    """w -= rate * m / (sqrt(s) + eps), for bias-corrected running means m of g and s of g²."""
+    """w -= rate * m / (sqrt(s) + eps), for bias-corrected running means m of g and s of g².
+
+    Parameters
+    ----------
+    beta1, beta2 : float, default=0.9 and 0.999
+        The shares kept of the running means of g and of g², at least 0 and below 1.
+    eps : float, default=1e-8
+        Keeps the divisor positive.
+    """
 
     beta1: float = 0.9
     beta2: float = 0.999
