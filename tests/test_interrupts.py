@@ -121,6 +121,24 @@ def test_after_an_error_no_thread_takes_another_item(failing):
     assert len(begun) < 5000
 
 
+def test_a_long_item_ends_at_its_next_checkpoint():
+    both_began, steps = threading.Barrier(2), []
+
+    def work(item):
+        both_began.wait(60)
+        if threading.current_thread() is threading.main_thread():
+            raise KeyboardInterrupt
+        for step in range(10_000):
+            threads.checkpoint()
+            steps.append(step)
+            time.sleep(0.001)
+
+    with leaving_nothing(), pytest.raises(KeyboardInterrupt), Threads(1) as threads:
+        threads.count = 2
+        threads.map(work, range(2))
+    assert len(steps) < 5000
+
+
 def interrupt_real_fits():
     signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job ignores it
     dense, y = make_data("logistic", 140_000, 30)

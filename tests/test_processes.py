@@ -40,9 +40,11 @@ def test_seeds(method, large):
     assert np.array_equal(fit(None), fit(None)) == (method == "batch")
 
 
-def test_four_threads_fit_at_once_and_leave_global_state_alone(method, large):
+def test_four_threads_fit_at_once_and_leave_global_state_alone(method, layout, large):
+    X, y = layout(large[0]), large[1]
+
     def fit(seed):
-        return parameters(make_model("logistic", method=method, random_state=seed).fit(*large))
+        return parameters(make_model("logistic", method=method, random_state=seed).fit(X, y))
 
     def global_state():
         _, key, position, *_ = np.random.get_state()
@@ -81,12 +83,17 @@ def test_overlapping_fits_give_blas_its_threads_back():
 def test_a_fit_in_a_forked_child():
     code = """
         import multiprocessing
+        from scipy import sparse
         from support import make_data, make_model
 
         X, y = make_data("logistic", 60_000, 60)
 
         def fit():
-            return make_model("logistic", n_jobs=2).fit(X, y).coef_.tolist()
+            return [
+                make_model("logistic", method=method, n_jobs=2).fit(stored, y).coef_.tolist()
+                for method in ("batch", "minibatch", "sgd")
+                for stored in (X, sparse.csr_array(X))
+            ]
 
         expected = fit()
         with multiprocessing.get_context("fork").Pool(1) as pool:

@@ -1,7 +1,9 @@
 """How the numbers are stored changes nothing, and bad input is refused by name."""
 
+import pickle
 import tracemalloc
 
+import joblib
 import numpy as np
 import pandas as pd
 import polars as pl
@@ -98,6 +100,31 @@ def test_other_dtypes_are_converted(dtype):
     assert_allclose(fastgd.LinearRegression().fit(X, y).predict(X), expected, atol=1e-5)
 
 
+@pytest.mark.parametrize("dtype", ["bool", "int8", "uint64"])
+def test_whole_numbers_in_every_method(dtype, method, layout):
+    X, y = make_data("linear")
+    X = np.abs(3 * X).astype(dtype)
+    model = make_model("linear", method=method).fit(layout(X), y)
+    assert Objective("linear", model, X, y).gap(model) <= GAPS[method]
+
+
+@pytest.mark.parametrize("settings", [STEPS, {}], ids=["explicit", "auto"])
+def test_a_sparse_stream_goes_on_from_a_pickle_or_a_map(settings, method, tmp_path):
+    X, y = make_data("logistic", 1000)
+    chunks = [(sparse.csr_array(X[k::10]), y[k::10], [0, 1]) for k in range(10)]
+    model, path = make_model("logistic", method=method, **settings), tmp_path / "model"
+    for chunk in chunks[:5]:
+        model.partial_fit(*chunk)
+    joblib.dump(model, path)
+    saved = path.read_bytes()
+    copies = pickle.loads(pickle.dumps(model)), joblib.load(path, mmap_mode="r")
+    for each in (model, *copies):
+        for chunk in chunks[5:]:
+            each.partial_fit(*chunk)
+        assert_array_equal(parameters(each), parameters(model))
+    assert path.read_bytes() == saved
+
+
 def peak_bytes(model, X, y):
     model.fit(X, y)  # compiling allocates too
     tracemalloc.start()
@@ -148,6 +175,8 @@ def test_malformed_sparse_matrices(store, array, position, value, method):
     getattr(broken, array)[position] = value
     with pytest.raises(ValueError, match="X"):
         model.predict(broken)
+    with pytest.raises(ValueError, match="X"):
+        model.set_params(method=method).partial_fit(broken, y)
     with pytest.raises(ValueError, match="X"):
         make_model("linear", method=method).fit(broken, y)
 
@@ -219,6 +248,25 @@ def test_bad_data(kind, changes, message):
         model.predict(X)
 
 
+def test_bad_data_in_every_method(method, layout):
+    model, y = make_model("logistic", method=method), np.arange(20) % 2
+    for message, data in {
+        "X|0 sample": (layout(X[:0]), y[:0]),
+        "class": (layout(X), 0 * y),
+        "(?i)complex": (layout(X + 1j), y),
+        "sample_weight.*row 19": (layout(X), y, np.r_[np.ones(19), -1]),
+    }.items():
+        with pytest.raises(ValueError, match=message):
+            model.fit(*data)
+    before = pickle.dumps(model.fit(layout(X), y))
+    for message, data in {"features": (layout(X[:, 1:]), y), "2": (layout(X), 2 * y)}.items():
+        with pytest.raises(ValueError, match=message):
+            model.partial_fit(*data)
+    with pytest.raises(ValueError, match="features"):
+        model.predict(layout(X[:, 1:]))
+    assert pickle.dumps(model) == before
+
+
 @pytest.mark.parametrize(
     "kind, name, values",
     [
@@ -256,26 +304,26 @@ def test_the_two_refused_combinations():
 
 
 @pytest.mark.parametrize("labels", [[-1, 1], [False, True], ["no", "yes"], [2, 5, 9], [0.0, 1.0]])
-def test_labels_come_back(labels):
+def test_labels_come_back(labels, method, layout):
     kind = "logistic" if len(labels) == 2 else "softmax"
     X, y = make_data(kind)
-    labels = np.array(labels)
-    model = make_model(kind).fit(X, labels[y])
+    X, labels = layout(X), np.array(labels)
+    numbered, model = (make_model(kind, method=method).fit(X, y) for y in (y, labels[y]))
     assert_array_equal(model.classes_, labels, strict=True)
-    assert_array_equal(model.predict(X), labels[make_model(kind).fit(X, y).predict(X)], strict=True)
+    assert_array_equal(model.predict(X), labels[numbered.predict(X)], strict=True)
 
 
 @pytest.mark.filterwarnings("ignore:The number of unique classes")
-def test_an_id_column_as_labels():
+def test_an_id_column_as_labels(method, layout):
     X, _ = make_data("linear", 200_000, 2)
     with pytest.raises(ValueError, match="classes"):
-        fastgd.LogisticRegression().fit(X, np.arange(len(X)))
+        fastgd.LogisticRegression(method=method).fit(layout(X), np.arange(len(X)))
 
 
-def test_a_model_too_large_for_memory():
+def test_a_model_too_large_for_memory(method):
     X = sparse.csr_array(([1.0, 1.0], [0, 1], [0, 1, 2]), (2, 2**42))
     with pytest.raises(ValueError, match="limit|memory|at most"):
-        fastgd.LinearRegression().fit(X, [0, 1])
+        fastgd.LinearRegression(method=method).fit(X, [0, 1])
 
 
 @pytest.mark.parametrize("store", ["pandas", "polars"])

@@ -11,6 +11,7 @@ import threading
 import weakref
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import CancelledError
 from queue import SimpleQueue
 from typing import Any, Self
 
@@ -35,14 +36,21 @@ class Threads:
         self.count = thread_count(n_jobs)
         self._helpers: list[threading.Thread] = []
         self._jobs: SimpleQueue[Any] = SimpleQueue()
+        self._ended = False
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *exception: object) -> None:
+        self._ended = True
         self._jobs.put(None)
         for helper in self._helpers:
             helper.join()
+
+    def checkpoint(self) -> None:
+        """For a long item to call as it goes, so that Ctrl-C need not wait for all of it."""
+        if self._ended and threading.current_thread() in self._helpers:
+            raise CancelledError
 
     def map(self, function: Callable[[Any], Any], items: Sequence[Any]) -> list[Any]:
         results: list[Any] = []
