@@ -47,6 +47,12 @@ class Cell(NamedTuple):
         return ", ".join([self.call, self.model, f"{self.rows}x{self.columns}", self.store, *notes])
 
     @property
+    def group(self) -> str:
+        if self.call == "fit" and self.method != "batch":
+            return f"stochastic fit, {self.rate} rate"
+        return "predict and score" if self.call.startswith(("predict", "score")) else self.call
+
+    @property
     def is_sparse(self) -> bool:
         return self.store in ("CSR", "CSC")
 

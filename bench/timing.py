@@ -26,7 +26,9 @@ def fastest(variants: Iterable[Timed]) -> Timed:
     return min(variants, key=lambda variant: min(variant(), variant()))
 
 
-def in_turn(benchmark, contenders: dict[str, Timed], quick: bool) -> dict[str, float]:
+def in_turn(
+    benchmark, contenders: dict[str, Timed], quick: bool, brief: bool = False
+) -> dict[str, float]:
     """Median seconds of each contender. The first one is what pytest-benchmark records."""
     pause = 0.01 if quick else 0.1  # lets the spinning threads of the last contender go to sleep
     samples = {name: [] for name in contenders}
@@ -53,7 +55,7 @@ def in_turn(benchmark, contenders: dict[str, Timed], quick: bool) -> dict[str, f
             run(name)
         time.sleep(pause)
 
-    rounds = 3 if quick else min(max(int(ALLOWANCE / turn), 3), 9)
+    rounds = 3 if quick or brief else min(max(int(ALLOWANCE / turn), 3), 9)
     if samples[first] and not repeated:
         rounds = 1
     benchmark.pedantic(lambda: run(first), setup=run_the_others, rounds=rounds)

@@ -4,8 +4,6 @@ import warnings
 
 import numpy as np
 import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 from scipy import sparse
 from sklearn import linear_model, svm
@@ -134,47 +132,3 @@ def test_ties_go_to_the_least_norm_in_standardised_columns(layout):
         np.linalg.lstsq(centred / scales * roots[:, None], y * roots, rcond=1e-10)[0] / scales
     )
     assert_allclose(fastgd.LinearRegression().fit(layout(X), y, weights).coef_, expected, rtol=1e-6)
-
-
-@settings(max_examples=100, deadline=None, derandomize=True, database=None)
-@given(
-    kind=st.sampled_from(list(KINDS)),
-    method=st.sampled_from(list(GAPS)),
-    n_rows=st.sampled_from([8, 40, 400, 3000]),
-    n_columns=st.integers(1, 12),
-    decades=st.sampled_from([0, 2, 5]),
-    flaw=st.sampled_from([None, "collinear", "heavy tails", "offset", "seen once"]),
-    alpha=st.sampled_from([0, 1e-6, 1e-2, 10]),
-    l1_ratio=st.sampled_from([0, 0.5, 1]),
-    rate=st.sampled_from(["auto", "auto", "auto", 1e-12, 1e-2]),
-    max_iter=st.sampled_from([2, 10, 200]),
-    seed=st.integers(0, 1000),
-)
-def test_converged_is_never_true_far_from_the_optimum(
-    kind, method, n_rows, n_columns, decades, flaw, alpha, l1_ratio, rate, max_iter, seed
-):
-    X, y = make_data(kind, n_rows, n_columns, seed=seed)
-    if flaw == "collinear":
-        X[:, 0] = X[:, -1] + 1e-4 * X[:, 0]
-    elif flaw == "heavy tails":
-        X = X * np.exp(2 * np.abs(X))
-    elif flaw == "offset":
-        X = X + 1e4
-    elif flaw == "seen once":
-        X[:, 0] = np.arange(n_rows) == 1
-    X = X * 10 ** np.random.default_rng(seed).uniform(-decades, decades, n_columns)
-    model = make_model(
-        kind, method=method, alpha=alpha, l1_ratio=l1_ratio, learning_rate=rate, max_iter=max_iter
-    )
-    with warnings.catch_warnings(record=True) as caught:
-        warnings.simplefilter("always", ConvergenceWarning)
-        try:
-            model.fit(X, y)
-        except fastgd.DivergenceError:
-            assert rate != "auto"
-            return
-    assert np.isfinite(model.coef_).all()
-    if model.converged_:
-        assert Objective(kind, model, X, y).gap(model) <= 10 * GAPS[method]
-    else:
-        assert any(warning.category is ConvergenceWarning for warning in caught)

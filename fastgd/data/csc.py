@@ -19,7 +19,9 @@ def to_csr(X: Any, threads: Threads) -> Any:
     layout, n_shares = Matrix(X.T, 1).layout(), min(threads.count, 4)
     edges = np.searchsorted(X.indptr, np.linspace(0, X.nnz, n_shares + 1)).tolist()
     cursors = np.zeros((n_shares, X.shape[0]), np.int64)
-    threads.map(lambda k: count_entries(layout, *edges[k : k + 2], cursors[k]), range(n_shares))
+    threads.map(
+        lambda k: count_entries(layout, edges[k], edges[k + 1], cursors[k]), range(n_shares)
+    )
 
     pointers = np.zeros(X.shape[0] + 1, X.indptr.dtype)
     np.cumsum(cursors.sum(axis=0), out=pointers[1:])

@@ -196,6 +196,7 @@ class Dataset:
         def run(first: int) -> Any:
             last, total = min(first + share, count), 0.0
             for start in range(first, last, size):
+                self.threads.checkpoint()
                 place = slice(start, min(start + size, last))
                 some = rows[place]
                 some = np.arange(some.start, some.stop) if isinstance(some, range) else some

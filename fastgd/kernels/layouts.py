@@ -10,6 +10,7 @@ Every layout works on a `Block` of rows, with per-row values held as `[output, t
 - `copy_columns`: out[j, t] = x[t, j] - centre[j], for a run of dense rows
 - `dot_row`, `add_row`: the same for one row and one output; `add_row` returns the next row's dot
   with the new coefficients where it can get that sooner, and else NaN
+- `prefetch_row`, `row_entries`, `entry`: one row's columns and values, for a loop of one's own
 
 Dense layouts hold coefficients as `[output, column]`, sparse ones as `[column, output]`: each
 keeps together what it reads together. Sparse layouts visit stored entries only.
@@ -85,6 +86,18 @@ class Rows(NamedTuple):
 
     def add_row(self, block: Block, factor: float, coef: Any) -> float:
         return add_line_and_dot_next(self.lines(block), factor, coef)
+
+    def prefetch_row(self, row: Block) -> None:
+        width = self.values.shape[1]
+        start = row_at(row.order, row.first + 1) * width
+        for p in range(0, min(width, 1024), 8):
+            prefetch(self.values, start + p)
+
+    def row_entries(self, row: Block) -> Any:
+        return row_at(row.order, row.first), np.uint64(0), np.uint64(self.values.shape[1])
+
+    def entry(self, row: int, p: Any, centre: Any) -> Any:
+        return p, self.values[np.uint64(row), p] - centre[p]
 
 
 @part
@@ -216,6 +229,16 @@ class Sparse(NamedTuple):
     def add_row(self, block: Block, factor: float, coef: Any) -> float:
         _sparse_add(self, block, 0, factor, coef)
         return np.nan
+
+    def prefetch_row(self, row: Block) -> None:
+        _prefetch_entries(self, row, 0)
+
+    def row_entries(self, row: Block) -> Any:
+        start, stop = entries(self, row, 0)
+        return 0, start, stop
+
+    def entry(self, row: int, p: Any, centre: Any) -> Any:
+        return self.indices[p], np.float64(self.data[p])
 
 
 @inline

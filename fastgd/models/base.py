@@ -76,8 +76,8 @@ def as_dataset(X: Any, y: np.ndarray, weights: Any, n_outputs: int, threads: Thr
 
 
 @functools.cache
-def _parameter_names(model_type: Any) -> list[str]:
-    return sorted(inspect.signature(model_type).parameters)
+def _parameter_names(constructor: Any) -> list[str]:
+    return sorted(set(inspect.signature(constructor).parameters) - {"self"})
 
 
 class LinearModel(BaseEstimator):
@@ -132,7 +132,7 @@ class LinearModel(BaseEstimator):
         # scikit-learn reads the signature on every call, and `clone` makes three.
         if type(self).__module__ != "fastgd":
             return super().get_params(deep)
-        return {name: getattr(self, name) for name in _parameter_names(type(self))}
+        return {name: getattr(self, name) for name in _parameter_names(type(self).__init__)}
 
     def fit(
         self,

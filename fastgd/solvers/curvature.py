@@ -38,8 +38,14 @@ def factor_time(width: float) -> float:
 def typical_row(data: Dataset) -> tuple[np.ndarray, np.ndarray]:
     """Rough means and variances of the columns, from a few rows."""
     block = data.dense_sample(min(data.n_rows, max(16, min(512, 100_000 // data.n_columns))))
-    mean = block[0] + (block - block[0]).mean(axis=0)  # by way of one row: exact for a constant
-    block -= mean
+    # About a median, so that a constant comes out exact and one huge value can be left out.
+    middle = np.sort(block[:: -(-len(block) // 5)], axis=0)
+    low, median, high = middle[[len(middle) // 4, len(middle) // 2, -1 - len(middle) // 4]]
+    block -= median
+    block[np.abs(block) > 1e9 * np.where(high > low, high - low, np.inf)] = 0.0
+    offset = block.mean(axis=0)
+    block -= offset
+    mean = median + offset
     return mean, np.einsum("ij,ij->j", block, block) / len(block)
 
 

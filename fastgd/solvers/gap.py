@@ -45,17 +45,21 @@ class Slopes:
         columns curve far more than their `usual_squares` account for.
         """
         model, diagonal = self.model, self.model.diagonal[:-1]
-        flattest = np.full(diagonal.shape, np.inf) if model.judges_gap else _FLATTEST * diagonal
-        usual = usual_squares[:, None] * model.diagonal[-1] + model.objective.l2
-        swamped = (diagonal > 1e10 * usual) & (usual_squares[:, None] > 0)
-        if np.count_nonzero(swamped) > 1 and np.count_nonzero(swamped.any(axis=1)) > 1:
-            flattest = np.where(swamped, usual, flattest)
-        depths = self.slopes**2 / (2 * np.maximum(flattest, model.objective.l2))
-        if model.objective.l1:  # which ends a valley where a coefficient changes sign
-            sizes = np.abs(self.coef)
-            reach = sizes + sizes.sum() / max(np.count_nonzero(sizes), 1)
-            depths = np.minimum(depths, np.abs(self.slopes) * reach) if reach.any() else depths
-        return float(depths.sum())
+        l1, l2, depth = model.objective.l1, model.objective.l2, 0.0
+        if not model.judges_gap:
+            depths = self.slopes**2 / (2 * np.maximum(_FLATTEST * diagonal, l2))
+            if l1 and self.coef.any():  # which ends a valley where a coefficient changes sign
+                sizes = np.abs(self.coef)
+                reach = sizes + sizes.sum() / np.count_nonzero(sizes)
+                depths = np.minimum(depths, np.abs(self.slopes) * reach)
+            depth = float(depths.sum())
+        seen = np.flatnonzero(usual_squares)
+        usual = usual_squares[seen, None] * model.diagonal[-1] + l2
+        excess = (diagonal[seen] / usual).max(axis=1)
+        # One such column hides nothing until its values pass the reach of rounding.
+        lone = math.inf if model.objective.is_quadratic else 1e20
+        swamped = excess > (1e10 if np.count_nonzero(excess > 1e10) > 1 else lone)
+        return depth + float((self.slopes[seen[swamped]] ** 2 / (2 * usual[swamped])).sum())
 
 
 def estimate_gap(

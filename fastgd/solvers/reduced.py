@@ -24,6 +24,7 @@ from fastgd.solvers.textbook import Batching
 from fastgd.solvers.tracker import Tracker
 
 _PIECE_ENTRIES = 1 << 18  # copied rows stay in cache until they are used
+_LARGEST_BATCH = 1 << 23  # entries: a batch is copied whole, and Ctrl-C waits for it
 
 
 class ReducedDescent(Tracker):
@@ -37,7 +38,8 @@ class ReducedDescent(Tracker):
 
     def __iter__(self) -> Iterator[Step]:
         data, (_, sampling, seed) = self.objective.data, self.batching
-        self.batch_size = min(self.batching.size or 1, data.n_rows)
+        largest = max(int(_LARGEST_BATCH / data.matrix.row_cost), 256)
+        self.batch_size = min(self.batching.size or 1, data.n_rows, largest)
         for epoch in count(1):
             # Sorted rows stand for the whole only when all of them are seen.
             length = math.inf if sampling == "sequential" else self.frame.round_length()

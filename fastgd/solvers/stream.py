@@ -1,20 +1,20 @@
 """`partial_fit` with "auto": past rows are remembered as a quadratic model of their loss.
 
 Each chunk is fitted together with that model, by Newton steps, and then folded into it. The model
-holds sums only. For least squares on small chunks it is exact.
+holds sums only. For least squares on small chunks it is exact. Wide data goes to `online`.
 """
 
 import math
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
 from scipy.linalg import lapack
 
 from fastgd.data.dataset import gram_of
-from fastgd.data.surveys import EVERY_ROW, MomentSurvey, RowSurvey
+from fastgd.data.surveys import EVERY_ROW, RowSurvey
 from fastgd.solvers.curvature import typical_row
 from fastgd.solvers.objective import NonFiniteStart, Objective
+from fastgd.solvers.online import absorb_wide_chunk
 from fastgd.solvers.past import Past, centred, diagonal_of, holds_matrix
 from fastgd.solvers.proximal import dense_direction
 
@@ -39,30 +39,13 @@ def absorb_chunk(
         confident = confident or not objective.data.target_means().any()
         theta = np.zeros(objective.shape) if confident else objective.constant_model
 
-    data, kept = (
-        objective.data.without_empty_columns() if past.curvature.ndim == 2 else (None, None)
-    )
-    if data is None or kept is None or past.shift.any():
-        return _Update(objective, theta, past, weight, total_weight).run()
-    # A sparse chunk costs its entries, and copies of the model. Other columns wait to be met.
-    rows = np.append(kept, width - 1)
-    narrow = Past(past.shift[kept], past.curvature[:, rows], past.gradient[:, rows])
-    moved, narrow, value = _Update(
-        replace(objective, data=data), theta[rows], narrow, weight, total_weight
-    ).run()
-    theta, past = theta.copy(), Past(past.shift, past.curvature.copy(), past.gradient.copy())
-    theta[rows], past.curvature[:, rows], past.gradient[:, rows] = (
-        moved,
-        narrow.curvature,
-        narrow.gradient,
-    )
-    return theta, past, value
+    if past.curvature.ndim == 2:
+        return absorb_wide_chunk(objective, theta, past, weight, total_weight)
+    return _Update(objective, theta, past, weight, total_weight).run()
 
 
 def _times(curvature: np.ndarray, vectors: np.ndarray) -> np.ndarray:
-    return (
-        curvature * vectors if curvature.ndim == 2 else (curvature @ vectors[:, :, None])[:, :, 0]
-    )
+    return (curvature @ vectors[:, :, None])[:, :, 0]
 
 
 class _Update:
@@ -77,7 +60,7 @@ class _Update:
         total_weight: float,
     ) -> None:
         self.objective, self.theta, self.past, self.weight = objective, theta, past, weight
-        self.total_weight, self.full = total_weight, past.curvature.ndim == 3
+        self.total_weight = total_weight
         self.coef = theta.T.copy()  # the penalised part
         self.coef[:, -1] = 0.0
         self.damping: Any = 0.0
@@ -99,45 +82,35 @@ class _Update:
             else:
                 self.damping = spread * (self.weight / objective.data.n_rows / self.total_weight)
 
-        length = 1.0
-        for _ in range(30 if self.full else 10):
-            step = self._step(move, gradient + pull, curvature, length)
-            if self.full:
-                change = _times(curvature, step)
-                slope, bend = np.vdot(step, gradient), np.vdot(step, change)
-                mild = abs(slope) <= 0.2 * loss and bend <= 0.05 * loss
-                if mild or (objective.is_quadratic and self.exact):  # trusted, with no pass
-                    loss, move, gradient = loss + slope + bend / 2, move + step, gradient + change
-                    break
+        for _ in range(30):
+            step = self._step(move, gradient + pull, curvature)
+            change = _times(curvature, step)
+            slope, bend = np.vdot(step, gradient), np.vdot(step, change)
+            mild = abs(slope) <= 0.2 * loss and bend <= 0.05 * loss
+            if mild or (objective.is_quadratic and self.exact):  # trusted, with no pass
+                loss, move, gradient = loss + slope + bend / 2, move + step, gradient + change
+                break
             merit = self._merit(move, loss)
             for _ in range(30):
                 trial = self._measure(self._theta(move + step))
                 if self._merit(move + step, trial[0]) <= merit and np.isfinite(trial[1]).all():
                     break
-                step, length = step / 4, length / 4
+                step = step / 4
             else:
                 break
             move, (loss, gradient, curvature) = move + step, trial
             pull = past.gradient + _times(past.curvature, move)
-            length = 1.0 if self.full else min(2 * length, 1.0)
             if merit - self._merit(move, loss) <= 1e-4 * loss:
                 break
 
         theta = self._theta(move)
         gradient = gradient + past.gradient + _times(past.curvature, move)
-        if not self.full:  # a diagonal would overshoot on what is left unsolved, so that is dropped
-            l1, coef = self.total_weight * objective.l1, self.coef + move
-            held = np.where(coef == 0, np.clip(gradient, -l1, l1), -l1 * np.sign(coef))
-            gradient = held - self.total_weight * objective.l2 * coef
-            gradient[:, -1] = 0.0
         value = max(loss, 0.0) / self.weight + objective.penalty(theta[:-1])
         return theta, Past(past.shift, past.curvature + curvature, gradient), value
 
     def _plan(self) -> tuple[Any, bool]:
         """A large chunk's curvature comes from a sample, whose errors average out over chunks."""
         n_outputs, past = self.objective.shape[1], self.past
-        if not self.full:
-            return MomentSurvey(True, past.shift), False
         if (n_rows := self.objective.data.n_rows) == 1:
             return RowSurvey(False, past.shift, past.shift, np.zeros(n_outputs)), True
         diagonal = diagonal_of(past.curvature)
@@ -162,7 +135,7 @@ class _Update:
             X, row = data.matrix.X, np.empty(len(theta))
             row[:-1], row[-1] = (X.toarray() if data.matrix.is_sparse else X)[0] - shift, 1.0
             curvature = total[:, None, None] * (row[:, None] * row)
-        elif self.full:
+        else:
             # A column that is new in this chunk makes all of its rows certain picks.
             every = 1 if self.exact else max(len(found.rows) // self.sample_size, 1)
             rows = found.rows[::every].copy()
@@ -171,8 +144,6 @@ class _Update:
             curvature = np.array(
                 [data.sum_blocks(gram_of, rows, shift, f, len(shift) + 1) for f in factors]
             )
-        else:
-            curvature = np.vstack([found[1], total]).T
         return weight * loss, weight * centred(gradient, shift), weight * curvature
 
     def _merit(self, move: np.ndarray, loss: float) -> float:
@@ -180,9 +151,7 @@ class _Update:
         penalty = self.total_weight * self.objective.penalty((self.coef + move)[:, :-1])
         return float(loss + np.vdot(move, self.past.gradient + bent / 2) + penalty)
 
-    def _step(
-        self, move: np.ndarray, gradient: np.ndarray, curvature: np.ndarray, length: float
-    ) -> np.ndarray:
+    def _step(self, move: np.ndarray, gradient: np.ndarray, curvature: np.ndarray) -> np.ndarray:
         """From the loss's `gradient` over all rows, and the chunk's `curvature`."""
         objective, hessians = self.objective, np.add(self.past.curvature, curvature, order="C")
         ridge, cut = self.total_weight * objective.l2, self.total_weight * objective.l1
@@ -196,14 +165,6 @@ class _Update:
         width, step = move.shape[1], np.zeros(move.shape)
         size = width - (not objective.fit_intercept)
         cuts = np.append(np.full(width - 1, cut), 0.0)[:size] if cut else np.empty(0)
-        if not self.full:
-            lengths = length / diagonal[:, :size]
-            step[:, :size] = -lengths * slopes[:, :size]
-            if cut:
-                coef, cuts = coef[:, :size], lengths * cuts
-                target = coef + step[:, :size]
-                step[:, :size] = target - np.clip(target, -cuts, cuts) - coef
-            return step
         hessians.reshape(len(hessians), -1)[:, :: width + 1] = diagonal
         for k in range(len(hessians)):
             matrix, slope = np.ascontiguousarray(hessians[k, :size, :size]), slopes[k, :size]
