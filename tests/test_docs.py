@@ -18,8 +18,9 @@ PAGES = ["README.md", *sorted(f"docs/{path.name}" for path in ROOT.glob("docs/*.
 FENCE = re.compile(r"^( *)```(\w*)\n(.*?)^\1```$", re.DOTALL | re.MULTILINE)
 
 # Everything in these modules' `__all__` is checked, and these methods of the models.
-MODULES = [fastgd, fastgd.plot, fastgd.reference, fastgd.schedules, fastgd.updates]
-METHODS = ["fit"]
+MODULES = [fastgd, fastgd.losses, fastgd.plot, fastgd.reference, fastgd.schedules, fastgd.updates]
+METHODS = ["fit", "partial_fit", "predict", "score", "decision_function"]
+METHODS += ["predict_proba", "predict_log_proba"]
 
 
 def read(page):

@@ -13,6 +13,7 @@ from fastgd import schedules
 
 every_kind = pytest.mark.parametrize("kind", KINDS)
 RATES = [{}, {"learning_rate": schedules.InverseScaling(0.01), "update": "adam"}]
+SPARSE = {"alpha": 1e-3, "l1_ratio": 1}
 
 
 def feed(model, X, y, size, weights=None, classes=None):
@@ -111,10 +112,13 @@ def test_class_weight():
         feed(make_model("logistic", class_weight="balanced"), X, y, 200)
 
 
-@pytest.mark.parametrize("kind", ["linear", "logistic"])
-def test_wide_data(kind, layout):
-    X, y = make_data(kind, 10_000, 600, density=0.05)
-    assert gap(kind, feed(make_model(kind), layout(X), y, 500), X, y) < 0.03
+@pytest.mark.parametrize("kind", ["linear", "huber", "poisson", "logistic", "softmax", "svc"])
+@pytest.mark.parametrize(("size", "settings"), [(6000, {"alpha": 0}), (100, {}), (500, SPARSE)])
+def test_wide_data(kind, layout, size, settings):
+    X, y = make_data(kind, 6000, 520, density=0.05)
+    X *= np.geomspace(1, 1000, 520)
+    model = feed(make_model(kind, **settings), layout(X), y, size)
+    assert gap(kind, model, X, y) < (0.15 if kind == "softmax" else 0.05)  # 4 rows a coefficient
 
 
 def test_a_million_mostly_empty_columns():

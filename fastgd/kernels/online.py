@@ -18,10 +18,14 @@ class Belief(NamedTuple):
     shift: Any  # subtracted from dense rows
 
 
-@inline
-def _floored(curvature: float, own: float) -> float:
-    """A new column gets part of its row's `own` curvature, so that it cannot take a wild step."""
-    return max(curvature, 0.25 * own)
+@kernel
+def note_largest(X: Any, order: Any, shift: Any, out: Any) -> None:
+    """Raise `out` to each column's largest square."""
+    for position in range(len(order)):
+        number, start, stop = X.row_entries(Block(order, position, 1, 0))
+        for p in range(start, stop):
+            j, x = X.entry(number, p, shift)
+            out[j] = max(out[j], x * x)
 
 
 @reduction
@@ -40,14 +44,14 @@ def _may_move(pull: Any, k: int, j: Any, coef: float, push: float, l1: float) ->
 
 
 @reduction
-def _reach(X: Any, row: Block, belief: Belief, k: int, slope: float, bend: float) -> float:
+def _reach(X: Any, row: Block, belief: Belief, k: int, slope: float) -> float:
     """How far a unit slope would move the row's own score."""
     coef, curvature, result = belief.coef[k], belief.curvature[k], 0.0
     number, start, stop = X.row_entries(row)
     for p in range(start, stop):
         j, x = X.entry(number, p, belief.shift)
         moves = _may_move(belief.pull, k, j, coef[j], slope * x, belief.l1)
-        result += moves * x * x / _floored(curvature[j], bend * x * x)
+        result += moves * x * x / curvature[j]
     return result
 
 
@@ -85,18 +89,18 @@ def absorb_rows(
             coef, curvature, slope = belief.coef[k], belief.curvature[k], work.slopes[k, 0]
             # Where a loss is straight, the step ends about where the loss would reach zero.
             bend = row_weight * max(work.curvatures[k, 0], slope * slope / (2 * value + 1e-290))
-            held = _floored(curvature[-1], bend)
-            reach = _reach(X, row, belief, k, row_weight * slope, bend) + fit_intercept / held
+            held = curvature[-1]
+            reach = _reach(X, row, belief, k, row_weight * slope) + fit_intercept / held
             slope *= row_weight / (1.0 + bend * reach)
             # A Kalman filter gains 1 / (1 + bend * reach) of a row's curvature, which keeps early
             # steps long. That suits exact targets, all of it suits noisy ones, and this both.
             learnt = bend / (1.0 + 0.25 * bend * reach)
             coef[-1] -= fit_intercept * slope / held
-            curvature[-1] = held + learnt
+            curvature[-1] = held + bend
             number, start, stop = X.row_entries(row)
             for p in range(start, stop):
                 j, x = X.entry(number, p, shift)
-                held = _floored(curvature[j], bend * x * x)
+                held = curvature[j]
                 target = coef[j] - slope * x / held
                 coef[j] = _thresholded(belief.pull, k, j, target, held, belief.l1)
                 curvature[j] = held + learnt * x * x

@@ -146,7 +146,9 @@ class SampledHessian(Preconditioner):
             split = partial(
                 _split_by_movement, np.append(step[:-1, k], step[-1, k] + centre @ step[:-1, k])
             )
-            far, squares, sums = objective.data.sum_blocks(split, rows, centre, factors, 1, limits)
+            far, squares, sums = objective.data.sum_blocks(
+                split, rows, centre, factors, len(step), limits
+            )
             rest = squares - objective.fit_intercept * sums**2 / max(squares[-1], TINY)
             if ((far > rest + objective.l2) & (rest > 1e-10 * squares))[:-1].any():
                 return True
