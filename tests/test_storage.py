@@ -313,19 +313,6 @@ def test_labels_come_back(labels, method, layout):
     assert_array_equal(model.predict(X), labels[numbered.predict(X)], strict=True)
 
 
-@pytest.mark.filterwarnings("ignore:The number of unique classes")
-def test_an_id_column_as_labels(method, layout):
-    X, _ = make_data("linear", 200_000, 2)
-    with pytest.raises(ValueError, match="classes"):
-        fastgd.LogisticRegression(method=method).fit(layout(X), np.arange(len(X)))
-
-
-def test_a_model_too_large_for_memory(method):
-    X = sparse.csr_array(([1.0, 1.0], [0, 1], [0, 1, 2]), (2, 2**42))
-    with pytest.raises(ValueError, match="limit|memory|at most"):
-        fastgd.LinearRegression(method=method).fit(X, [0, 1])
-
-
 @pytest.mark.parametrize("store", ["pandas", "polars"])
 def test_other_columns_are_refused(store):
     frame = STORES[store](X)

@@ -88,8 +88,8 @@ class ClusterDataset(Dataset):
             for i, f in functions.items()
         ]
 
-    def _everywhere(self, function: Callable[..., Any], *args: Any) -> dict[int, _Opaque]:
-        return dict.fromkeys(range(len(self.partitions)), _Opaque(function, *args))
+    def _everywhere(self, function: Any, *args: Any, **keywords: Any) -> dict[int, _Opaque]:
+        return dict.fromkeys(range(len(self.partitions)), _Opaque(function, *args, **keywords))
 
     def _map(self, functions: dict[int, _Opaque]) -> tuple[Any, ...]:
         return dask.compute(*self._tasks(functions))
@@ -166,6 +166,9 @@ class ClusterDataset(Dataset):
             for i, held in self._split(rows).items()
         }
         return self._total(functions, _Opaque(np.add))
+
+    def moments(self, shift: np.ndarray) -> np.ndarray:
+        return self._total(self._everywhere(Dataset.moments, shift=shift), _Opaque(np.add))
 
     def target_means(self) -> np.ndarray:
         return self._digest.target_means()

@@ -212,26 +212,24 @@ class Dataset:
         return reduce(np.add, self.threads.map(run, range(0, count, share)))
 
     def moments(self, shift: np.ndarray) -> np.ndarray:
-        """The weighted mean of v v', for v = [x, 1, y] less the `shift` of x and y."""
-
+        """The weighted sum of v v', for v = [x, 1, y] less the `shift` of x and y."""
         width, total = self.n_columns + 2, np.zeros((self.n_columns + 2,) * 2)
-        down_columns = self.matrix.by_column or (width <= 12 and not self.matrix.is_sparse)
 
         def run(span: tuple[int, int]) -> np.ndarray:
-            if down_columns:
+            part, start, stop = self.window(*span)
+            if part.matrix.by_column or (width <= 12 and not part.matrix.is_sparse):
                 # An odd number of cache lines a column, so that columns do not evict each other.
                 tile = aligned_zeros(padded(width), 8 * (min(max(512 // width, 16), 64) | 1))
                 out, scratch = np.zeros((width, padded(width))), np.empty(tile.shape[1])
-                add_moments(self.table(), *span, shift, scratch, tile, out)
+                add_moments(part.table(), start, stop, shift, scratch, tile, out)
                 return mirrored(out, width)
-            place = slice(*span)
-            factors = np.ones(span[1] - span[0]) if self.weights is None else self.weights[place]
+            factors = np.ones(stop - start) if part.weights is None else part.weights[start:stop]
             with np.errstate(all="ignore"):
-                y = np.subtract(self.y[place], shift[-1], dtype=np.float64)
-                return self.matrix.gram(np.arange(*span), shift[:-1], np.sqrt(factors), y)
+                y = np.subtract(part.y[start:stop], shift[-1], dtype=np.float64)
+                return part.matrix.gram(np.arange(start, stop), shift[:-1], np.sqrt(factors), y)
 
         self.threads.fold(run, self._chunks, total.__iadd__)
-        return total / self.n_rows
+        return total
 
     def target_means(self) -> np.ndarray:
         """The weighted mean of y or, with several outputs, each class's share."""

@@ -3,13 +3,14 @@
 Outside the kernels, parameters are one array `theta[column, output]` with the intercepts last.
 """
 
+import ctypes
 import math
 from typing import Any
 
 import numpy as np
 from scipy import sparse
 
-from fastgd.data.columns import SplitColumns, address
+from fastgd.data.columns import SplitColumns
 from fastgd.data.threads import Threads
 from fastgd.kernels.blocks import Parameters, Work
 from fastgd.kernels.layouts import Columns, Rows, Sparse, SparseOutputs
@@ -48,7 +49,7 @@ def aligned_zeros(*shape: int) -> np.ndarray:
     """Zeros that start on a cache line, so that no vector straddles two."""
     size = math.prod(shape)
     spacious = np.zeros(size + PAD)
-    skip = -address(spacious) % 64 // 8
+    skip = -ctypes.addressof(ctypes.c_char.from_buffer(spacious)) % 64 // 8
     return spacious[skip : skip + size].reshape(shape)
 
 
@@ -59,7 +60,9 @@ def mirrored(lower: np.ndarray, width: int) -> np.ndarray:
 
 def new_work(size: int, ahead: int, n_outputs: int) -> Work:
     space = aligned_zeros(5 + 3 * n_outputs, padded(size))
-    return Work(size, ahead, *space[:5], *space[5:].reshape(3, n_outputs, -1))
+    each = space[5:].reshape(3, n_outputs, -1)  # indexed, since iterating ends in a slow exception
+    vectors = space[0], space[1], space[2], space[3], space[4]
+    return Work(size, ahead, *vectors, each[0], each[1], each[2])
 
 
 def pad(vector: np.ndarray) -> np.ndarray:

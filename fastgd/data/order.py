@@ -15,7 +15,8 @@ def epoch_order(n: int, sampling: str, seed: int, epoch: int, piece: int) -> Ite
     stored = None
     if sampling == "shuffle" and n <= _LARGEST_STORED_PERMUTATION:
         stored = generator.permutation(n)
-    keys = generator.integers(1 << 32, size=N_KEYS, dtype=np.uint32)
+    else:
+        keys = generator.integers(1 << 32, size=N_KEYS, dtype=np.uint32)
     for start in range(0, n, piece):
         count = min(piece, n - start)
         if sampling == "sequential":

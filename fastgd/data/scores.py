@@ -9,10 +9,10 @@ from fastgd.data import csc
 from fastgd.data.mapped import MappedMatrix, is_large_map
 from fastgd.data.matrix import Matrix
 from fastgd.data.threads import Threads
-from fastgd.kernels.links import Probabilities, Scores, Winner
+from fastgd.kernels.links import Means, Probabilities, Scores, Winner
 from fastgd.kernels.rows import score_rows
 
-__all__ = ["Probabilities", "Scores", "Winner", "predict_rows"]
+__all__ = ["Means", "Probabilities", "Scores", "Winner", "predict_rows"]
 
 
 def predict_rows(

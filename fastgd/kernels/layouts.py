@@ -34,6 +34,8 @@ from fastgd.kernels.simd import (
     value_at,
 )
 
+_CACHED = 1 << 19  # coefficients that arrive soon enough without a prefetch
+
 
 class Block(NamedTuple):
     """Rows `order[first : first + count]`; those `ahead` places later are prefetched."""
@@ -242,6 +244,13 @@ class Sparse(NamedTuple):
 
 
 @inline
+def _prefetch_outputs(X: Any, p: Any, table: Any, n_outputs: int) -> None:
+    start = row_at(X.indices, p) * table.shape[1]
+    prefetch(table, start)
+    prefetch(table, start + n_outputs - 1)
+
+
+@inline
 def _scatter(X: Any, block: Block, factors: Any, out: Any, squared: bool) -> None:
     across = Lines(X.outputs, None, 0, 1, 0, len(factors), 0, 0)
     for t in range(block.count):
@@ -250,9 +259,8 @@ def _scatter(X: Any, block: Block, factors: Any, out: Any, squared: bool) -> Non
         start, stop = entries(X, block, t)
         for p in range(start, stop):
             x = np.float64(X.data[p])
-            coming = row_at(X.indices, np.int64(p) + 16) * out.shape[1]
-            prefetch(out, coming)
-            prefetch(out, coming + len(factors) - 1)
+            if out.size > _CACHED:
+                _prefetch_outputs(X, np.int64(p) + 16, out, len(factors))
             add_line(across, x * x if squared else x, out[X.indices[p]])
 
 
@@ -274,9 +282,8 @@ class SparseOutputs(NamedTuple):
                 self.outputs[0, k] = 0.0
             first: Any = np.int64(start)
             count: Any = np.int64(stop - start)
-            for p in range(first + 16, first + 16 + count):
-                prefetch(coef, row_at(self.indices, p) * coef.shape[1])
-                prefetch(coef, row_at(self.indices, p) * coef.shape[1] + len(scores) - 1)
+            for p in range(first + 16, first + 16 + count * (coef.size > _CACHED)):
+                _prefetch_outputs(self, p, coef, len(scores))
             touched = Lines(coef, self.indices, first, count, 0, len(scores), 0, 0)
             add_weighted(touched, self.data[first:], self.outputs, None, None)
             for k in range(len(scores)):

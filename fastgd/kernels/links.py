@@ -21,6 +21,18 @@ class Scores(NamedTuple):
 
 
 @part
+@having(empty=staticmethod(lambda n_rows, n_outputs: np.empty((n_rows, 1))))
+class Means(NamedTuple):
+    """The inverse of a log link."""
+
+    def write(self, work: Work, count: int, out: Any) -> None:
+        for t in range(count):
+            work.spare[t] = exp(work.scores[0, t])
+        for t in range(count):
+            out[t, 0] = work.spare[t]
+
+
+@part
 @having(empty=staticmethod(lambda n_rows, n_outputs: np.empty(n_rows, np.intp)))
 class Winner(NamedTuple):
     """The first class with the highest score. A lone score is the second class's, against zero."""

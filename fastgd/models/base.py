@@ -27,12 +27,11 @@ from fastgd.models.inputs import (
     is_dask,
     require_finite,
 )
+from fastgd.models.limits import check_limits
 from fastgd.models.settings import check_settings
 from fastgd.solvers.driver import Outcome, Stopping
 from fastgd.solvers.objective import NonFiniteStart, Objective, VanishingValues
 from fastgd.solvers.strategy import solve, solve_chunk
-
-MAX_COEFFICIENTS = 1 << 28
 
 
 class Epoch(NamedTuple):
@@ -259,11 +258,7 @@ class LinearModel(BaseEstimator):
         return as_dataset(X, y, weights, n_outputs, threads), loss, total_weight
 
     def _objective(self, data: Dataset, loss: Any, total_weight: float) -> Objective:
-        if data.n_columns * data.n_outputs > MAX_COEFFICIENTS:
-            raise ValueError(
-                f"{data.n_columns:,} columns by {data.n_outputs:,} outputs is past the limit of "
-                f"{MAX_COEFFICIENTS:,} coefficients."
-            )
+        check_limits(data, total_weight)
         alpha = float(1 / total_weight if self.alpha is None else self.alpha)
         l1 = alpha * float(self.l1_ratio)
         return Objective(data, loss, l1, alpha - l1, bool(self.fit_intercept))
@@ -272,7 +267,8 @@ class LinearModel(BaseEstimator):
         self, draft: Any, objective: Objective, coef: Any, intercept: Any, warm: bool
     ) -> np.ndarray | None:
         if warm and hasattr(self, "coef_"):
-            if not np.array_equal(getattr(self, "classes_", ()), getattr(draft, "classes_", ())):
+            before, now = getattr(self, "classes_", ()), getattr(draft, "classes_", ())
+            if before is not now and not np.array_equal(before, now):
                 raise ValueError("warm_start needs the same classes as the last fit.")
             coef = self.coef_ if coef is None else coef
             intercept = self.intercept_ if intercept is None else intercept

@@ -133,6 +133,8 @@ def _check_range(indices: np.ndarray, size: int) -> None:
 
 def require_finite(values: Any, name: str) -> None:
     """Name the first NaN or infinity in a vector, array or sparse matrix."""
+    if type(values) is np.ndarray and values.size < 1 << 20 and np.isfinite(values).all():
+        return
     values = values.tocsr() if sparse.issparse(values) else values
     flat = values.data[: values.nnz] if sparse.issparse(values) else values
     size = max((1 << 20) // max(flat[:1].size, 1), 1)

@@ -6,7 +6,7 @@ from typing import Any, Self
 import numpy as np
 from sklearn.base import RegressorMixin
 
-from fastgd.data.scores import Scores
+from fastgd.data.scores import Means, Scores
 from fastgd.models.base import Epoch, LinearModel
 from fastgd.models.custom import check_loss
 from fastgd.models.docstrings import documented
@@ -18,6 +18,8 @@ from fastgd.parts import losses
 
 
 class Regressor(RegressorMixin, LinearModel):
+    _link: Any = Scores()
+
     @lazy_on_dask
     def predict(self, X: Any) -> np.ndarray:
         """The predicted targets.
@@ -32,7 +34,7 @@ class Regressor(RegressorMixin, LinearModel):
         ndarray of shape (n_samples,)
             In y's units.
         """
-        return self._from_scores(self._predict(X, Scores())[:, 0])
+        return self._predict(X, self._link)[:, 0]
 
     @scored_in_place_on_dask
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
@@ -53,9 +55,6 @@ class Regressor(RegressorMixin, LinearModel):
             1 for exact predictions, and 0 for those no better than y's mean.
         """
         return share_explained(self, X, y, sample_weight)
-
-    def _from_scores(self, scores: np.ndarray) -> np.ndarray:
-        return scores
 
     def _deviance(self) -> Any:
         """The loss that `score` measures."""
@@ -153,9 +152,7 @@ class HuberRegression(Regressor):
 
 class LogLinkRegressor(Regressor):
     power: float
-
-    def _from_scores(self, scores: np.ndarray) -> np.ndarray:
-        return np.exp(scores, out=scores)
+    _link = Means()
 
     def _deviance(self) -> Any:
         return self._loss()

@@ -24,7 +24,8 @@ def require_number(
     above: bool = False,
 ) -> None:
     number: Any = value
-    is_number = isinstance(value, kind) and not isinstance(value, bool)
+    kinds = (int, float, kind) if kind is Real else (int, kind)  # an abstract one is slow to test
+    is_number = isinstance(value, kinds) and not isinstance(value, bool)
     if not (is_number and low <= number <= high and abs(number) < math.inf) or (
         above and number == low
     ):

@@ -21,9 +21,10 @@ def absorb_wide_chunk(
     objective: Objective, theta: np.ndarray, past: Past, weight: float, total_weight: float
 ) -> tuple[np.ndarray, Past, float]:
     data = objective.data.in_row_order()
+    few_seen = data.n_rows * total_weight < 500 * weight
     if data.matrix.is_sparse and past.shift.any():  # stored entries alone cannot be centred
         past = widen(past, np.arange(data.n_columns), data.n_columns)
-    elif objective.fit_intercept and not data.matrix.is_sparse and 200 * weight > total_weight:
+    elif objective.fit_intercept and few_seen and not data.matrix.is_sparse:
         # A diagonal cannot tell a common offset from signal, so the centre follows the mean.
         drift = (typical_row(data)[0] - past.shift) * (weight / total_weight)
         past = past._replace(shift=past.shift + drift)

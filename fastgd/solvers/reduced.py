@@ -126,7 +126,8 @@ class ReducedDescent(Tracker):
             return value
 
         pieces = enumerate(frame.piece(*rows, anchor) for rows in orders)
-        loss = sum(data.threads.pipeline(run, pieces) if n_pieces > 1 else map(run, pieces))
+        overlap = n_pieces > 1 and n_rows * data.matrix.row_cost > n_pieces * _PIECE_ENTRIES / 2
+        loss = sum(data.threads.pipeline(run, pieces) if overlap else map(run, pieces))
         displacement = frame.displacement(frame.matrix.unpack(mean) / n_late)
         self.passes += 3 * n_rows / data.n_rows
         kept_whole = self._move_anchor(displacement)

@@ -20,15 +20,17 @@ _RESOLVED = 1e-9  # a smaller share of a column's variance is lost in the roundi
 def summarise(objective: Objective) -> Objective | None:
     """An equal objective on few rows, if that is cheap and loses nothing to rounding."""
     data, width = objective.data, objective.shape[0]
-    if not objective.is_quadratic or objective.is_small or type(data) is not Dataset:
+    if not objective.is_quadratic or objective.is_small:
         return None
     if width > _WIDEST or data.n_rows < 20 * width:
         return None
-    if gram_time(data.n_rows, width) > 4 * pass_time(objective) + 2e6:
+    # On a cluster, the rounds that it saves cost more than its products.
+    if data.is_local and gram_time(data.n_rows, width) > 4 * pass_time(objective) + 2e6:
         return None
 
-    shift = np.append(typical_row(data)[0], data.y[data.spread_rows(64)].mean(dtype=np.float64))
-    moments = data.moments(shift)
+    sample = data.sample(128)
+    shift = np.append(typical_row(sample)[0], sample.y.mean(dtype=np.float64))
+    moments = data.moments(shift) / data.n_rows
     if not np.isfinite(moments).all():
         return None
     varying = np.append(np.arange(width - 1), width)  # the columns and y, without the ones
