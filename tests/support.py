@@ -134,6 +134,7 @@ class Objective:
         self.l1, self.l2 = alpha * model.l1_ratio, alpha * (1 - model.l1_ratio)
         self.fit_intercept = model.fit_intercept
         self.n_outputs = int(self.y.max()) + 1 if kind in ("softmax", "one_vs_rest") else 1
+        self.X, self.y, self.shares = (a[weights > 0] for a in (self.X, self.y, self.shares))
 
     def _mean_loss(self, scores):
         values, slopes = self.loss(self.y, scores[:, 0] if self.n_outputs == 1 else scores)

@@ -6,6 +6,7 @@ import pytest
 from numpy.testing import assert_allclose
 from scipy import sparse
 from sklearn import linear_model
+from support import Objective, make_data, make_model
 
 import fastgd
 
@@ -54,6 +55,22 @@ def test_softmax(table):
     expected = clean_coefficients(X, y)
     X[y.argmax(), 0] = 1e9
     assert_allclose(fastgd.LogisticRegression().fit(X, y).coef_, expected, atol=0.01)
+
+
+@pytest.mark.parametrize("shape", [(300, 6), (1500, 700), (200, 900)])
+@pytest.mark.parametrize(
+    ("kind", "value"), [("logistic", 1e16), ("logistic", 1e20), ("poisson", 1e20)]
+)
+def test_values_past_the_reach_of_rounding(kind, value, shape, layout):
+    X, y = make_data(kind, *shape)
+    clean = make_model(kind, alpha=0.01).fit(X[1:], y[1:])
+    column = np.abs(clean.coef_).argmax()
+    y[0], side = (1, 1) if kind == "logistic" else (0, -1)
+    X[0, column] = side * value * np.sign(clean.coef_.ravel()[column])
+    model = make_model(kind, alpha=0.01).fit(layout(X), y)
+    objective = Objective(kind, model, X, y)
+    best = objective(clean.coef_, clean.intercept_)
+    assert objective(model.coef_, model.intercept_) < best * (1 + 1e-5)
 
 
 def test_dates_are_refused_by_name():

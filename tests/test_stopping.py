@@ -49,6 +49,11 @@ def test_a_rate_too_small_to_move_has_not_converged(method):
     assert not model.converged_ and model.stop_reason_ == "max_iter"
 
 
+def test_starting_at_a_deviance_of_zero_is_not_divergence(method):
+    model = make_model("tweedie", method=method, learning_rate=0.01, max_iter=2, tol=None)
+    np.testing.assert_allclose(model.fit(np.eye(3), np.ones(3)).predict(np.eye(3)), 1)
+
+
 def test_ending_worse_than_the_start_warns():
     with pytest.warns(ConvergenceWarning):
         fastgd.LinearRegression(learning_rate=2.2, max_iter=5, tol=None).fit(*regression_table())

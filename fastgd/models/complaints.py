@@ -10,7 +10,7 @@ def complaint_about(outcome: Outcome, objective: Objective, tol: Any) -> str | N
     last, start_value = outcome.curve[-1], outcome.start_value
     if outcome.reason not in ("max_iter", "stalled", "separable"):
         return None
-    if last > 1.1 * start_value + 1e-20:
+    if last - start_value > 0.1 * abs(start_value) + 1e-15:
         return f"The loss rose from {start_value:.4g} to {last:.4g}. Lower learning_rate."
     if tol is None:
         return None

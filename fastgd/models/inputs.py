@@ -139,12 +139,12 @@ def require_finite(values: Any, name: str) -> None:
     flat = values.data[: values.nnz] if sparse.issparse(values) else values
     size = max((1 << 20) // max(flat[:1].size, 1), 1)
     for start in range(0, len(flat), size):
-        finite = np.isfinite(flat[start : start + size])
+        finite = np.isfinite(block := flat[start : start + size])
         if finite.all():
             continue
         place = np.argwhere(~finite)[0]
+        kind = "NaN" if np.isnan(block[tuple(place)]) else "infinity"
         place[0] += start
-        kind = "NaN" if np.isnan(flat[tuple(place)]) else "infinity"
         if sparse.issparse(values):
             place = np.array(
                 [np.searchsorted(values.indptr, place[0], "right") - 1, values.indices[place[0]]]

@@ -17,7 +17,7 @@ import numpy as np
 
 from fastgd.data.dataset import Dataset
 from fastgd.data.surveys import MomentSurvey
-from fastgd.solvers.objective import Objective, Point
+from fastgd.solvers.objective import Objective, Point, require_no_overflow
 
 TINY = 1e-290
 
@@ -42,7 +42,10 @@ def typical_row(data: Dataset) -> tuple[np.ndarray, np.ndarray]:
     middle = np.sort(block[:: -(-len(block) // 5)], axis=0)
     low, median, high = middle[[len(middle) // 4, len(middle) // 2, -1 - len(middle) // 4]]
     block -= median
-    block[np.abs(block) > 1e9 * np.where(high > low, high - low, np.inf)] = 0.0
+    sizes, usual = np.abs(block), high - low
+    if len(tied := np.flatnonzero(usual == 0)):
+        usual[tied] = np.where(sizes[:, tied] > 0, sizes[:, tied], np.inf).min(axis=0)
+    block[sizes > 1e9 * usual] = 0.0
     offset = block.mean(axis=0)
     block -= offset
     mean = median + offset
@@ -51,7 +54,7 @@ def typical_row(data: Dataset) -> tuple[np.ndarray, np.ndarray]:
 
 class Preconditioner:
     cost, faithful, exact = 1.0, False, True
-    _fading, collapsed = True, False  # some column lost part, or most, of its curvature
+    fading, collapsed = True, False  # some column lost part, or most, of its curvature
     centre: np.ndarray
     diagonal: Any = None  # of the centred Hessian, penalty included
     matrix: Any = None  # the whole centred Hessian, where it is held in one piece
@@ -101,11 +104,11 @@ class Preconditioner:
         One huge value on the flat tail of its loss supplies all of its column's curvature. Steps
         then promise only that row's tiny loss, until they have pushed it out of the way.
         """
-        return self._fading or not fresh
+        return self.fading or not fresh
 
     def note_fading(self, before: Any) -> None:
         drop = np.inf if before is None else float((before / self.diagonal).max())
-        self._fading, self.collapsed = drop > 1.3, 10 < drop < np.inf
+        self.fading, self.collapsed = drop > 1.3, 10 < drop < np.inf
 
     def stretch(self, change: np.ndarray, curvature: float) -> float:
         """The multiple of `solve` that best matches a measured change of gradient."""
@@ -136,7 +139,7 @@ class Diagonal(Preconditioner):
         objective, data = self.objective, self.objective.data
         (sums, squares), total = point.findings, np.maximum(point.curvature, TINY)
         self.centre = sums * (objective.fit_intercept / total)
-        self.squares = squares
+        require_no_overflow(squares)
         variance = squares - (self.centre - self.shift[:, None]) ** 2 * total
         # What is left of a constant column is rounding error, and must not be magnified.
         level = self.centre**2 * total

@@ -56,9 +56,9 @@ class Slopes:
         seen = np.flatnonzero(usual_squares)
         usual = usual_squares[seen, None] * model.diagonal[-1] + l2
         excess = (diagonal[seen] / usual).max(axis=1)
-        # One such column hides nothing until its values pass the reach of rounding.
-        lone = math.inf if model.objective.is_quadratic else 1e20
-        swamped = excess > (1e10 if np.count_nonzero(excess > 1e10) > 1 else lone)
+        swamped = excess > 1e10
+        if model.objective.is_quadratic and np.count_nonzero(swamped) < 2:  # its curvature stays
+            return depth
         return depth + float((self.slopes[seen[swamped]] ** 2 / (2 * usual[swamped])).sum())
 
 

@@ -17,7 +17,7 @@ from fastgd.solvers.curvature import (
     pass_time,
 )
 from fastgd.solvers.inverse import inverse_root
-from fastgd.solvers.objective import SMALL_PROBLEM, Objective, Point
+from fastgd.solvers.objective import SMALL_PROBLEM, Objective, Point, require_no_overflow
 from fastgd.solvers.softmax import couple_classes, pinned
 
 _FAR = 0.3  # a change of score across which a loss's curvature is not constant
@@ -177,6 +177,7 @@ class SampledHessian(Preconditioner):
         return picks.rows[chosen], np.sqrt(weights[chosen] / keep[chosen])
 
     def _penalised(self, gram: np.ndarray) -> np.ndarray:
+        require_no_overflow(gram.diagonal())
         n_outputs = len(gram) // self.objective.shape[0]
         hessian = gram.copy()
         hessian.flat[: -n_outputs * len(gram) : len(gram) + 1] += self.objective.l2

@@ -22,6 +22,11 @@ class VanishingValues(ArithmeticError):
     """The squares of a column, or of y, underflow."""
 
 
+def require_no_overflow(squares: np.ndarray) -> None:
+    if not math.isfinite(squares.sum()):
+        raise NonFiniteStart
+
+
 class Point(NamedTuple):
     """F at `theta`. The gradient includes the L2 penalty but not the L1."""
 

@@ -7,7 +7,7 @@ from scipy import linalg
 
 from fastgd.data.surveys import EVERY_ROW, RowSurvey
 from fastgd.solvers.curvature import TINY, Preconditioner, factor_time, gram_time, pass_time
-from fastgd.solvers.objective import Objective, Point
+from fastgd.solvers.objective import Objective, Point, require_no_overflow
 
 
 class RowSpaceHessian(Preconditioner):
@@ -38,6 +38,7 @@ class RowSpaceHessian(Preconditioner):
         for k in range(data.n_outputs):
             block = (rows - offset[:, k]) * np.sqrt(weights[:, k : k + 1])
             variance = np.einsum("ij,ij->j", block, block)
+            require_no_overflow(variance)
             self.diagonal[:-1, k] = variance + objective.l2
             # The floor bounds the cancellation below, and leads to the answer of least norm.
             ridge = np.maximum(objective.l2, (1e-13 if objective.l2 else 1e-8) * variance)

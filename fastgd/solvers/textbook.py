@@ -34,6 +34,11 @@ class Diverged(ArithmeticError):
     """The loss exploded in the epoch that ends the curve this carries."""
 
 
+def _dwarfs(value: float, other: float) -> bool:
+    """A deviance of zero may round either way, and a user's loss may be negative."""
+    return not value <= 1e6 * max(abs(other), 1e-16)
+
+
 class Textbook:
     def __init__(
         self,
@@ -84,7 +89,7 @@ class Textbook:
                 else self._stochastic_epoch(self.epochs_done)
             )
             curve.append(value)
-            exploded = not value <= 1e6 * self.start_value and not value <= 1e6 * self.zero_value
+            exploded = _dwarfs(value, self.start_value) and _dwarfs(value, self.zero_value)
             if exploded or not np.isfinite(self.parameters.flat).all():
                 raise Diverged(curve[1:])
             verdict = None

@@ -99,10 +99,9 @@ class Tracker:
         # Once F is down to rounding error, only the predicted fall can show progress.
         fall = self.direction.fall
         progress = old.value - new.value > 1e-13 * self.scale or fall < 0.7 * self._least_fall
-        self.stalls, self._least_fall = (
-            0 if progress else self.stalls + 1,
-            min(self._least_fall, fall),
-        )
+        progress = progress or (self._rebuild_next and self.model.fading)
+        self.stalls = 0 if progress else self.stalls + 1
+        self._least_fall = min(self._least_fall, fall)
         self.values.append(new.value)
 
     def reject(self) -> None:
@@ -139,6 +138,9 @@ class Tracker:
                 self._in_doubt = not settled and model.may_hide_a_gap(self.direction.step, fresh)
                 if not self._in_doubt and self._is_confirmed(allowed):
                     return "converged"
+                self._in_doubt = self._in_doubt or (
+                    model.fading and not self.objective.is_quadratic
+                )
         return "stalled" if self.stalls >= self.patience else None
 
     def gap(self) -> float:
