@@ -1,6 +1,7 @@
 """The race: seconds to come within a gap of the optimum, on raw data."""
 
 import math
+import re
 
 import pytest
 
@@ -33,8 +34,8 @@ class Entry:
 class Track:
     """One problem, with the entries of fastgd and of the leading peers."""
 
-    def __init__(self, name, problem, quick, may_search):
-        self._may_search = may_search
+    def __init__(self, name, problem, quick, searched: str | None):
+        self._searched = searched
         self.name, self.problem = name, problem
         self.fields = {
             "solvers": peers.solvers(problem)[: 3 if quick else None],
@@ -58,7 +59,7 @@ class Track:
         arrivals = []
         for race in races:
             gaps, patience = RACES[race]
-            untried = self.fields[race] if self._may_search else []
+            untried = [peer for peer in self.fields[race] if self._may_search(peer)]
             self.search.run(race, untried, gaps, patience * self._time_limit)
             trials = self.search.arrivals(race, gap)
             for peer in self.fields[race]:
@@ -71,6 +72,9 @@ class Track:
             for peer, trial in reversed(arrivals[:2])  # SAG and SAGA run in both races
             if trial["seconds"] <= CLOSE * arrivals[0][1]["seconds"]
         }
+
+    def _may_search(self, peer) -> bool:
+        return self._searched is not None and bool(re.search(self._searched, peer.name))
 
     def run(self, in_turn, entries: dict) -> dict:
         """Seconds and gap of each entry."""
@@ -100,7 +104,8 @@ def track(request, quick):
         problem = build(scale=0.03) if quick else build()
     except (ImportError, FileNotFoundError) as error:
         pytest.skip(f"no data for {request.param}: {error}")
-    return Track(request.param, problem, quick, not request.config.getoption("no_search"))
+    option = request.config.getoption
+    return Track(request.param, problem, quick, None if option("no_search") else option("peers"))
 
 
 def bench_full_batch_race(track, in_turn, record, benchmark):

@@ -7,6 +7,7 @@ from bench import timing
 
 def pytest_addoption(parser):
     parser.addoption("--quick", action="store_true", help="fewer cases on less data")
+    parser.addoption("--peers", default="", help="search only the peers that match this pattern")
     parser.addoption(
         "--no-search", action="store_true", help="race only the peers that were searched before"
     )

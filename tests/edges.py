@@ -13,6 +13,7 @@ import warnings
 from typing import Any, NamedTuple
 
 import numpy as np
+import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
 from scipy import sparse, special
@@ -131,6 +132,11 @@ def _look_ahead(order, position):
     return simd.row_at(order, position), simd.row_at(None, position)
 
 
+@kernel
+def _last_value(first, distance):
+    return simd.value_at(first, distance)
+
+
 def _assert_close(actual, expected):
     assert np.abs(actual - expected).max() < 1e-10, (actual, expected)
 
@@ -141,14 +147,15 @@ def _padded(values, filler):
 
 def _check_lines(dtype, index_type, centres, count, length, offset):
     rng = np.random.default_rng([count, length])
-    matrix = guarded(rng.standard_normal((count + 1, offset + length)), dtype)
+    matrix = guarded(2 * rng.standard_normal((count + 1, offset + length)), dtype)
     # The matrix's last line is among them, and the order ends with them.
     rows = np.arange(count + 1) if index_type is None else np.append(0, count - np.arange(count))
     order = None if index_type is None else guarded(rows, index_type)
     lines = Lines(matrix, order, 1, count, offset, length, 16, 64)
     block = matrix[rows[1:], offset:].astype(float)
     vector, centre = rng.standard_normal((2, length))
-    factors, per_line = guarded(rng.standard_normal(count), dtype), guarded(rng.random(count))
+    factors = guarded(rng.standard_normal(count), dtype if matrix.dtype.kind == "f" else float)
+    per_line = guarded(rng.random(count))
 
     for kind in centres:
         along = _padded(centre, np.nan) if kind == "along" else None
@@ -177,6 +184,7 @@ def intrinsics():
         (np.float64, None, [None, "across"]),
         (np.float64, np.uint32, [None]),
         (np.float32, np.int64, [None, "along"]),
+        (np.int8, None, [None]),
     ]
     lengths = [*range(1, 18), *around(24, 32)]
     for form, count, length in itertools.product(forms, [1, 2, *around(8, 16)], lengths):
@@ -188,6 +196,7 @@ def intrinsics():
         _products(Lines(tile, None, 0, count, 0, side, 0, 0), out)
         _assert_close(np.tril(out), np.tril(1 + tile.T @ tile))
 
+    assert _last_value(guarded(np.arange(6), np.int16)[:1], 5) == 5
     order = guarded([5, 2**32 - 1], np.uint32)
     for position in (0, 1, 2, 2**40):
         assert _look_ahead(order, position) == (order[min(position, 1)], position)
@@ -334,8 +343,10 @@ def dense_fits():
     explicit("softmax", "F float32", ["batch"])
     auto("linear", "C", shapes=SOLVED + GRAMS + WIDE + TALL[2:3])
     auto("linear", "C", ["batch", "sgd"], l1_ratio=0.5)
+    auto("linear", "C", ["batch"], WIDE[1:], l1_ratio=0.1)
     auto("linear", "F", ["batch"], SOLVED + GRAMS + WIDE)
     auto("softmax", "C", ["batch", "minibatch"])
+    split_columns()
 
 
 def sparse_fits():
@@ -345,8 +356,28 @@ def sparse_fits():
     explicit("logistic", "CSR float32 int64", ["batch", "sgd"])
     explicit("softmax", "CSR", l1_ratio=0.5)
     many_classes()
+    large_csc()
     auto("linear", "CSR", shapes=SOLVED + GRAMS + WIDE)
     auto("softmax", "CSR", ["batch", "minibatch"], WIDE, l1_ratio=0.1)
+
+
+def split_columns():
+    """A frame's columns lie apart, and each ends at its own guard page."""
+    for n_rows, method in itertools.product(around(128 * 160), ["batch", "minibatch"]):
+        X, y, weights = _problem("linear", (n_rows, 13))
+        frame = pd.DataFrame(dict(enumerate(map(guarded, X.T))), copy=False)
+        model = make_model("linear", method=method, alpha=0.05).fit(frame, y, weights)
+        assert _slope_left("linear", model, X, y, weights) < 0.1
+        _check_predictions(model, frame, X)
+
+
+def large_csc():
+    for kind, n_rows in itertools.product(["linear", "softmax"], around(128 * 160)):
+        X, y, weights = _problem(kind, (n_rows, 17))
+        stored = STORES["CSR"](X.T).T
+        model = make_model(kind, alpha=0.05).fit(stored, y, weights)
+        assert _slope_left(kind, model, X, y, weights) < 0.1
+        _check_predictions(model, stored, X)
 
 
 def many_classes():

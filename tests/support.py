@@ -168,8 +168,8 @@ class Objective:
             with np.errstate(all="ignore"):
                 mean, slopes = self._mean_loss(Z @ u + b * self.fit_intercept)
                 gradient = Z.T @ slopes + self.l2 * basis.T @ w + costs
-            value = mean + self.l2 / 2 * (w**2).sum() + (costs * u).sum()
-            return value, np.append(gradient, slopes.sum(axis=0) * self.fit_intercept)
+                value = mean + self.l2 / 2 * (w**2).sum() + (costs * u).sum()
+                return value, np.append(gradient, slopes.sum(axis=0) * self.fit_intercept)
 
         bounds = [(0 if self.l1 else None, None)] * Z.shape[1] * self.n_outputs
         bounds += [(None, None)] * self.n_outputs
@@ -185,7 +185,8 @@ class Objective:
             with _POOLS.limit(limits=1):  # NumPy's and SciPy's BLAS threads spin against each other
                 _minima[key] = self.minimum(), self.minimum(constant=True)
         best, constant = _minima[key]
-        return (self(model.coef_, model.intercept_) - best) / max(best, 1e-8 * constant)
+        scale = max(best, 1e-8 * constant) if abs(constant) > 1e-15 else 1.0  # y is constant
+        return (self(model.coef_, model.intercept_) - best) / scale
 
 
 def assert_reaches_optimum(kind, X, y, sample_weight=None, start=None, **settings):

@@ -121,6 +121,21 @@ def test_wide_data(kind, layout, size, settings):
     assert gap(kind, model, X, y) < (0.15 if kind == "softmax" else 0.05)  # 4 rows a coefficient
 
 
+@pytest.mark.parametrize(("columns", "size"), [(20, 10), (100, 1), (100, 10), (600, 10), (600, 32)])
+def test_rare_values_and_zero_counts_in_small_chunks(columns, size):
+    rng = np.random.default_rng(0)
+    X = rng.standard_normal((3000, columns)) * (rng.random((3000, columns)) < 0.1)
+    y = rng.poisson(np.exp(X @ rng.normal(0, 0.1, columns) - 1))
+    assert gap("poisson", feed(make_model("poisson"), X, y, size), X, y) < 0.2
+
+
+def test_a_wild_row_of_no_weight_in_a_wide_stream(layout):
+    X, y = make_data("linear", 6000, 520)
+    X[0], weights = -999, np.minimum(np.arange(6000), 1)
+    model = feed(make_model("linear"), layout(X), y, 500, weights)
+    assert gap("linear", model, X, y, weights) < 0.05
+
+
 def test_a_million_mostly_empty_columns():
     X, y = make_data("logistic", 4000, 20)
     wide = sparse.hstack([sparse.csr_array((4000, 1_000_000)), sparse.csr_array(X)], "csr")

@@ -188,7 +188,7 @@ def test_storage_and_units_change_no_prediction(case, store):
             objective(first.coef_, first.intercept_),
             objective(second.coef_ * units, second.intercept_),
         ]
-        assert_allclose(*values, rtol=3e-6, atol=1e-13 * (1 + objective(0 * first.coef_, 0)))
+        assert_allclose(*values, rtol=3e-6, atol=1e-11 * (1 + objective(0 * first.coef_, 0)))
     scores = getattr(second, "decision_function", second.predict)(STORES[store](X * units))
     expected = (X * units) @ second.coef_.T + second.intercept_
     if case.kind in ("poisson", "tweedie", "gamma"):

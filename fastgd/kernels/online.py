@@ -19,13 +19,14 @@ class Belief(NamedTuple):
 
 
 @kernel
-def note_largest(X: Any, order: Any, shift: Any, out: Any) -> None:
-    """Raise `out` to each column's largest square."""
+def note_largest(table: Table, order: Any, shift: Any, out: Any) -> None:
+    """Raise `out` to each column's largest weighted square."""
     for position in range(len(order)):
-        number, start, stop = X.row_entries(Block(order, position, 1, 0))
+        weight = table.weights[order[position]] if len(table.weights) else 1.0
+        number, start, stop = table.X.row_entries(Block(order, position, 1, 0))
         for p in range(start, stop):
-            j, x = X.entry(number, p, shift)
-            out[j] = max(out[j], x * x)
+            j, x = table.X.entry(number, p, shift)
+            out[j] = max(out[j], weight * x * x)
 
 
 @reduction

@@ -132,7 +132,7 @@ class SquaredHinge(NamedTuple):
 
 
 @part
-@having(smooth=True)
+@having(smooth=True, log_link=True)
 class Poisson(NamedTuple):
     """Half the Poisson deviance of the mean exp(z)."""
 
@@ -150,7 +150,7 @@ class Poisson(NamedTuple):
 
 
 @part
-@having(smooth=True)
+@having(smooth=True, log_link=True)
 class Gamma(NamedTuple):
     """Half the Gamma deviance of the mean exp(z)."""
 
@@ -168,7 +168,7 @@ class Gamma(NamedTuple):
 
 
 @part
-@having(smooth=True)
+@having(smooth=True, log_link=True)
 class Tweedie(NamedTuple):
     """Half the Tweedie deviance of the mean exp(z), for a power strictly between 1 and 2.
 

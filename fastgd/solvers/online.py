@@ -46,19 +46,29 @@ def _pieces(data: Dataset, sampling: str) -> Iterator[tuple[Any, np.ndarray]]:
         yield part.table()._replace(X=Matrix(part.matrix.X, 1).layout()), order
 
 
-def _prior(
-    objective: Objective, data: Dataset, theta: Any, past: Past, row_weight: float, seen: float
-) -> np.ndarray:
-    """About one row's curvature, so that a small first value cannot throw a new column far out."""
-    if seen > 0 and past.curvature[:, -1].min() > TINY:
-        bend = past.curvature[:, -1] / seen
-    else:
-        sample = data.sample(min(data.n_rows, 64))
-        bend = sample.evaluate(objective.loss, theta, MomentSurvey(False, past.shift)).curvature
-    squares, shift = np.append(np.zeros(data.n_columns), 1.0), np.array(past.shift)
+def _hold_young_columns(
+    objective: Objective, data: Dataset, theta: Any, belief: Belief, bend: Any, row_weight: float
+) -> None:
+    """Give each column at least the curvature of its largest value, as a prior around zero.
+
+    A column known only from small values has a wild coefficient, which a large value would expose.
+    One that stands well above the noise is left alone.
+    """
+    squares = np.append(np.zeros(data.n_columns), 1.0)
     for table, order in _pieces(data, "sequential"):
-        note_largest(table.X, order, shift, squares)
-    return row_weight * bend[:, None] * squares
+        note_largest(table, order, belief.shift, squares)
+    # Under a log link, noise in the coefficients is exponentiated.
+    squares *= row_weight * (4 if getattr(objective.loss, "log_link", False) else 1)
+    coef, curvature = belief.coef, belief.curvature
+    if bend is not None and (bend[:, None] * squares <= curvature).all():
+        return
+    survey = MomentSurvey(False, belief.shift)
+    loss, _, own, _ = data.sample(min(data.n_rows, 64)).evaluate(objective.loss, theta, survey)
+    lacking = np.maximum((own if bend is None else bend)[:, None] * squares - curvature, 0.0)
+    if bend is not None:
+        lacking /= 1 + coef**2 * curvature / max(row_weight * np.fmin(8 * loss, np.inf), TINY)
+        coef[:, :-1] *= (curvature / (curvature + lacking))[:, :-1]
+    curvature += lacking
 
 
 def _absorb(
@@ -79,10 +89,10 @@ def _absorb(
     settled = target - np.clip(target, -l1 / curvature, l1 / curvature) if l1 else target
     coef[:, :-1] = settled[:, :-1]
 
-    row_weight = weight / data.n_rows
-    if (unmet := past.curvature <= TINY).any():
-        curvature += unmet * _prior(objective, data, theta, past, row_weight, total_weight - weight)
     belief, loss = Belief(coef, curvature, pull, l1, np.array(shift)), 0.0
+    row_weight, seen = weight / data.n_rows, total_weight - weight
+    bend = past.curvature[:, -1] / seen if seen > 0 and past.curvature[:, -1].all() else None
+    _hold_young_columns(objective, data, theta, belief, bend, row_weight)
     work = new_work(1, 0, data.n_outputs)
     for table, order in _pieces(data, "shuffle"):  # the chunk itself may be sorted
         settings = objective.fit_intercept, row_weight, work

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from scipy.linalg import lapack
 
-from fastgd.data.dataset import gram_of
+from fastgd.data.dataset import Dataset, gram_of
 from fastgd.data.surveys import EVERY_ROW, RowSurvey
 from fastgd.solvers.curvature import typical_row
 from fastgd.solvers.objective import NonFiniteStart, Objective
@@ -41,7 +41,29 @@ def absorb_chunk(
 
     if past.curvature.ndim == 2:
         return absorb_wide_chunk(objective, theta, past, weight, total_weight)
+    if getattr(objective.loss, "log_link", False) and objective.data.n_rows < 1000:
+        past = _with_young_columns_held(objective.data, theta, past, weight, total_weight)
     return _Update(objective, theta, past, weight, total_weight).run()
+
+
+def _with_young_columns_held(
+    data: Dataset, theta: np.ndarray, past: Past, weight: float, total_weight: float
+) -> Past:
+    """Give each column at least the curvature of its largest value, as a prior around zero.
+
+    A few zero counts have no optimum, and a later value would meet their coefficient in an `exp`.
+    """
+    curvature, gradient, rows = past.curvature.copy(), past.gradient.copy(), np.arange(data.n_rows)
+    seen, known = total_weight - weight, curvature[0, -1, -1]
+    bend = known / seen if known > 0 < seen else min(math.exp(theta[-1, 0]), 1.0)
+    factors = np.ones(data.n_rows) if data.weights is None else np.sqrt(data.weights)
+    largest = (data.matrix.gather(rows, past.shift, factors)[:, :-1] ** 2).max(axis=0)
+    columns, held = np.arange(data.n_columns), curvature[0].diagonal()[:-1]
+    lacking = np.maximum(bend * weight / data.n_rows * largest - held, 0.0)
+    lacking /= 1 + theta[:-1, 0] ** 2 * held * (data.n_rows / weight / 8)  # unless it is sure
+    curvature[0, columns, columns] += lacking
+    gradient[0, :-1] += lacking * theta[:-1, 0]
+    return Past(past.shift, curvature, gradient)
 
 
 def _times(curvature: np.ndarray, vectors: np.ndarray) -> np.ndarray:
@@ -69,8 +91,8 @@ class _Update:
 
     def run(self) -> tuple[np.ndarray, Past, float]:
         objective, past = self.objective, self.past
-        move, pull = np.zeros(past.gradient.shape), past.gradient  # the past's gradient at `move`
-        loss, gradient, curvature = self._measure(self.theta)
+        move, (loss, gradient, curvature) = self._start()
+        pull = past.gradient + _times(past.curvature, move)  # the past's gradient at `move`
         if not math.isfinite(loss + np.vdot(gradient, gradient) + curvature.sum()):
             raise NonFiniteStart
         if not objective.is_quadratic:
@@ -107,6 +129,24 @@ class _Update:
         gradient = gradient + past.gradient + _times(past.curvature, move)
         value = max(loss, 0.0) / self.weight + objective.penalty(theta[:-1])
         return theta, Past(past.shift, past.curvature + curvature, gradient), value
+
+    def _start(self) -> tuple[np.ndarray, tuple[float, np.ndarray, np.ndarray]]:
+        """Where the model is, or nearer zero if a chunk's rare values send its scores far out.
+
+        Newton's steps come down an exponential by only one unit each.
+        """
+        move, measured = np.zeros(self.coef.shape), self._measure(self.theta)
+        known = self.past.curvature[:, -1, -1].sum() / (self.total_weight - self.weight + 1e-300)
+        usual = 20 * known * self.weight
+        if self.objective.is_quadratic or not known or measured[2][:, -1, -1].sum() <= usual:
+            return move, measured
+        for halvings in range(1, 30):
+            nearer = (0.5**halvings - 1) * self.coef
+            trial = self._measure(self._theta(nearer))
+            if trial[0] >= measured[0] < math.inf or measured[2][:, -1, -1].sum() <= usual:
+                break
+            move, measured = nearer, trial
+        return move, measured
 
     def _plan(self) -> tuple[Any, bool]:
         """A large chunk's curvature comes from a sample, whose errors average out over chunks."""
