@@ -126,7 +126,7 @@ def test_rare_values_and_zero_counts_in_small_chunks(columns, size):
     rng = np.random.default_rng(0)
     X = rng.standard_normal((3000, columns)) * (rng.random((3000, columns)) < 0.1)
     y = rng.poisson(np.exp(X @ rng.normal(0, 0.1, columns) - 1))
-    assert gap("poisson", feed(make_model("poisson"), X, y, size), X, y) < 0.2
+    assert gap("poisson", feed(make_model("poisson"), X, y, size), X, y) < 0.1
 
 
 def test_a_wild_row_of_no_weight_in_a_wide_stream(layout):

@@ -21,13 +21,15 @@ def absorb_wide_chunk(
     objective: Objective, theta: np.ndarray, past: Past, weight: float, total_weight: float
 ) -> tuple[np.ndarray, Past, float]:
     data = objective.data.in_row_order()
-    few_seen = data.n_rows * total_weight < 500 * weight
-    if data.matrix.is_sparse and past.shift.any():  # stored entries alone cannot be centred
+    if not data.matrix.is_sparse:
+        theta, past, value = _absorb(objective, data, theta, past, weight, total_weight)
+        if objective.fit_intercept and data.n_rows * total_weight < 500 * weight:
+            # A diagonal cannot tell a common offset from signal, so the centre follows the mean.
+            drift = (typical_row(data)[0] - past.shift) * (weight / total_weight)
+            past = past._replace(shift=past.shift + drift)
+        return theta, past, value
+    if past.shift.any():  # stored entries alone cannot be centred
         past = widen(past, np.arange(data.n_columns), data.n_columns)
-    elif objective.fit_intercept and few_seen and not data.matrix.is_sparse:
-        # A diagonal cannot tell a common offset from signal, so the centre follows the mean.
-        drift = (typical_row(data)[0] - past.shift) * (weight / total_weight)
-        past = past._replace(shift=past.shift + drift)
     data, kept = data.without_empty_columns()
     if kept is None:
         return _absorb(objective, data, theta, past, weight, total_weight)
