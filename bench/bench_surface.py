@@ -1,5 +1,7 @@
 """Every call, model, storage and shape beside its best peer. The aim is that no cell is slower."""
 
+from statistics import median
+
 import pytest
 
 from bench.cells import CELLS
@@ -11,18 +13,18 @@ SHORTEST = 0.02  # seconds: a quicker call is repeated
 
 
 def repeated(call, threads=None):
-    call()
-    count = max(int(SHORTEST / stopwatch(call)), 1)
-
     def seconds():
         with pools().limit(limits=threads):
-            return sum(stopwatch(call) for _ in range(count)) / count
+            times = [stopwatch(call)]
+            while sum(times) < SHORTEST:
+                times.append(stopwatch(call))
+        return median(times)
 
     return seconds
 
 
 @pytest.mark.full
-@pytest.mark.parametrize("cell", CELLS, ids=str)
+@pytest.mark.parametrize("cell", CELLS, ids=lambda cell: f"{cell.size}, {cell}")
 def bench_surface(cell, in_turn, record):
     contest = Contest(cell)
     ours, peers = contest.ours(), contest.theirs()
@@ -35,4 +37,4 @@ def bench_surface(cell, in_turn, record):
     row["its time"] = duration(seconds[best]) if best else ""
     row["fastgd"] = duration(seconds["fastgd"])
     row["speed-up"] = seconds[best] / seconds["fastgd"] if best else "only fastgd arrives"
-    record(f"Surface, {'large' if cell.is_large else 'small'}, {cell.group}", row)
+    record(f"Surface, {cell.size}, {cell.group}", row)

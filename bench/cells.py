@@ -47,6 +47,10 @@ class Cell(NamedTuple):
         return ", ".join([self.call, self.model, f"{self.rows}x{self.columns}", self.store, *notes])
 
     @property
+    def size(self) -> str:
+        return "large" if self.is_large else "small"
+
+    @property
     def group(self) -> str:
         if self.call == "fit" and self.method != "batch":
             return f"stochastic fit, {self.rate} rate"

@@ -31,6 +31,7 @@ def in_turn(
 ) -> dict[str, float]:
     """Median seconds of each contender. The first one is what pytest-benchmark records."""
     pause = 0.01 if quick else 0.1  # lets the spinning threads of the last contender go to sleep
+    pause = min(pause, 0.05) if brief else pause
     samples = {name: [] for name in contenders}
     first, *others = contenders
 
@@ -55,8 +56,9 @@ def in_turn(
             run(name)
         time.sleep(pause)
 
-    rounds = 3 if quick or brief else min(max(int(ALLOWANCE / turn), 3), 9)
-    if samples[first] and not repeated:
+    rounds = 3 if quick else min(max(int(ALLOWANCE / turn), 3), 9)
+    rounds = min(rounds, 3) if brief else rounds
+    if (samples[first] and not repeated) or (brief and turn > 1):
         rounds = 1
     benchmark.pedantic(lambda: run(first), setup=run_the_others, rounds=rounds)
     return {name: median(seconds) for name, seconds in samples.items()}

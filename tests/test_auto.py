@@ -132,3 +132,10 @@ def test_ties_go_to_the_least_norm_in_standardised_columns(layout):
         np.linalg.lstsq(centred / scales * roots[:, None], y * roots, rcond=1e-10)[0] / scales
     )
     assert_allclose(fastgd.LinearRegression().fit(layout(X), y, weights).coef_, expected, rtol=1e-6)
+
+
+@pytest.mark.parametrize("alpha", [1e-2, 1e-7, 1e-12])
+def test_tall_least_squares_with_copies_of_columns(alpha):
+    X, y = make_data("linear", 30_000, 6)
+    near = X[:, :2] + [1e-4, 1e-5] * X[:, 4:]
+    assert_reaches_optimum("linear", np.c_[X[:, :4], X[:, :2], near], y, alpha=alpha)

@@ -38,13 +38,14 @@ def summarise(objective: Objective) -> Objective | None:
     covariance = moments[np.ix_(varying, varying)] - np.outer(offset, offset)
     size = np.sqrt(moments.diagonal()[varying])
     scale = 1 / np.where(size > 0, size, np.inf)
-    factor, pivots, rank, _ = lapack.dpstrf(scale * covariance * scale[:, None], tol=_RESOLVED)
-    lost = pivots[rank:] - 1
-    if not (lost < width - 1).all() or (objective.l2 < 1e4 * _RESOLVED * size[lost] ** 2).any():
+    scaled = scale * covariance * scale[:, None]
+    factor, pivots, rank, _ = lapack.dpstrf(scaled, tol=_RESOLVED)
+    deviations, lost = np.zeros((rank, width)), pivots[rank:] - 1
+    deviations[:, pivots - 1] = np.triu(factor[:rank])
+    dropped = np.abs(scaled.diagonal() - (deviations**2).sum(axis=0))[lost] + 1e-13
+    if not (lost < width - 1).all() or (objective.l2 < 1e4 * dropped * size[lost] ** 2).any():
         return None  # an exact fit, or collinear columns and no ridge to settle them
 
-    deviations = np.zeros((rank, width))
-    deviations[:, pivots - 1] = np.triu(factor[:rank])
     deviations *= size * np.sqrt(rank)
     rows = (shift + offset) + np.vstack([deviations, -deviations])
     return replace(
