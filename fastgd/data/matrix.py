@@ -49,7 +49,7 @@ def aligned_zeros(*shape: int) -> np.ndarray:
     """Zeros that start on a cache line, so that no vector straddles two."""
     size = math.prod(shape)
     spacious = np.zeros(size + PAD)
-    skip = -ctypes.addressof(ctypes.c_char.from_buffer(spacious)) % 64 // 8
+    skip = -ctypes.addressof(ctypes.c_char.from_buffer(spacious.data)) % 64 // 8
     return spacious[skip : skip + size].reshape(shape)
 
 
