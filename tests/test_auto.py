@@ -114,13 +114,16 @@ PRIMAL = {"dual": False, "tol": 1e-12, "fit_intercept": False}  # liblinear pena
 def test_small_fits_are_scikit_learns(kind, options, peer):
     X, y = make_data(kind)
     model, peer = make_model(kind, **options).fit(X, y), peer.fit(X, y)
-    assert_allclose(model.coef_, peer.coef_, atol=1e-7, strict=True)
+    assert model.coef_.shape == peer.coef_.shape
+    assert_allclose(model.coef_, peer.coef_, atol=1e-7)
     assert_allclose(model.intercept_, peer.intercept_, atol=1e-7)
     assert model.score(X, y) == pytest.approx(peer.score(X, y))
     for name in ("predict", "decision_function", "predict_proba", "predict_log_proba"):
         assert hasattr(model, name) == hasattr(peer, name)
         if hasattr(peer, name):
-            assert_allclose(getattr(model, name)(X), getattr(peer, name)(X), atol=1e-6, strict=True)
+            ours, theirs = getattr(model, name)(X), getattr(peer, name)(X)
+            assert (ours.shape, ours.dtype) == (theirs.shape, theirs.dtype)
+            assert_allclose(ours, theirs, atol=1e-6)
 
 
 def test_ties_go_to_the_least_norm_in_standardised_columns(layout):
