@@ -75,7 +75,7 @@ class Threads:
             for item in items:
                 collect(function(item))
             return
-        waiting, lock = iter(range(len(items))), threading.Lock()
+        waiting, lock = iter(range(len(items))), threading.RLock()
         finished: dict[int, Any] = {}
         outcomes: SimpleQueue[BaseException | None] = SimpleQueue()
         collected = 0
@@ -104,8 +104,11 @@ class Threads:
             for _ in range(n_helpers):
                 self._jobs.put(assist)
             work()
-        finally:  # after an error or Ctrl-C, the others stop at the end of their item
+        except BaseException:  # the others stop at the end of their item
             deque(waiting, 0)
+            with contextlib.suppress(RuntimeError):  # Ctrl-C can strike as `with` takes the lock
+                lock.release()
+            raise
         if (error := outcomes.get()) is not None:
             raise error
 
@@ -131,12 +134,13 @@ def _blas_libraries() -> list[Any]:
 
 
 def _set_blas_threads(counts: list[int]) -> None:
-    for library, count in zip(_blas_libraries(), counts, strict=True):
-        # Since 3.8, threadpoolctl ignores all but the thread that last set OpenBLAS's count.
-        release = getattr(library, "clear_controlling_thread", lambda force: None)
-        release(force=True)
-        library.set_num_threads(count)
-        release(force=True)
+    with interrupts_held():  # Ctrl-C could leave threadpoolctl's own lock held
+        for library, count in zip(_blas_libraries(), counts, strict=True):
+            # Since 3.8, threadpoolctl ignores all but the thread that last set OpenBLAS's count.
+            release = getattr(library, "clear_controlling_thread", lambda force: None)
+            release(force=True)
+            library.set_num_threads(count)
+            release(force=True)
 
 
 class _SerialBlas:
